@@ -1,0 +1,29 @@
+"""Predict how untreated cell populations respond to a treatment."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ntsc._settings import settings
+
+if TYPE_CHECKING:
+    from ntsc import baselines, datasets, experiments, get, metrics, pl, tl
+    from ntsc.datasets import read_fcs
+    from ntsc.model import NTNet
+
+__version__ = "0.1.0"
+__all__ = ["NTNet", "baselines", "datasets", "experiments", "get", "metrics", "pl", "read_fcs", "settings", "tl"]
+
+_HOMES = {"NTNet": "model", "read_fcs": "datasets"}
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that importing ntsc costs neither torch nor matplotlib.
+    if name in _HOMES:
+        return getattr(import_module(f"ntsc.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"ntsc.{name}")
+    raise AttributeError(f"module 'ntsc' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

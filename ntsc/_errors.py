@@ -1,0 +1,27 @@
+"""Wording shared by error messages."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+def listed(values: Iterable[object], most: int = 20) -> str:
+    """Quote `values`, cutting a long list short."""
+    names = [repr(str(value)) for value in values]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return (", ".join(names[:most]) or "none") + rest
+
+
+def unknown(what: str, value: object, valid: Iterable[object]) -> str:
+    """Say that `value` is no valid `what`, suggest the nearest, and list the valid ones."""
+    names = [str(name) for name in valid]
+    by_lower_case = {name.lower(): name for name in names}
+    nearest = get_close_matches(str(value).lower(), by_lower_case, n=1, cutoff=0.5)
+    hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+    return f"Unknown {what} {str(value)!r}.{hint} Valid: {listed(names)}."
+
+
+def check_choice(what: str, value: object, valid: Iterable[object]) -> None:
+    """Raise a ValueError unless `value` is one of `valid`."""
+    valid = list(valid)
+    if value not in valid:
+        raise ValueError(unknown(what, value, valid))

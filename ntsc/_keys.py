@@ -1,0 +1,31 @@
+"""Every name under which ntsc stores something in an AnnData."""
+
+from dataclasses import dataclass
+
+FORMAT_VERSION = 1
+
+# A boolean column of `var` that, where present, is the default `mask_var`.
+DEFAULT_MASK = "use_for_model"
+
+
+@dataclass(frozen=True)
+class PredictionKeys:
+    """Where `tl.ntnet_predict` writes, for one `key_added`."""
+
+    uns: str
+
+    @property
+    def matrix(self) -> str:
+        return f"X_{self.uns}"
+
+    @property
+    def predicted(self) -> str:
+        return f"{self.uns}_predicted"
+
+    @property
+    def column(self) -> str:
+        return f"{self.uns}_column"
+
+    @property
+    def modelled(self) -> str:
+        return f"{self.uns}_modelled"

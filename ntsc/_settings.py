@@ -1,0 +1,41 @@
+"""Global settings, and the ways in which ntsc talks to its user."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+logger = logging.getLogger("ntsc")
+
+
+@dataclass(slots=True)
+class Settings:
+    """Options that hold for every call. Change them on ``ntsc.settings``."""
+
+    progress: bool = True
+    """Show a progress bar for work that takes more than two seconds."""
+
+
+settings = Settings()
+
+
+def progress(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
+    """Iterate over `items`, with a bar once the loop has proved to be slow."""
+    if not settings.progress:
+        return items
+    from tqdm import tqdm
+
+    return tqdm(items, desc=description, total=total, delay=2, leave=False)
+
+
+def warn(message: str) -> None:
+    """Warn at the line of the user's code that called into ntsc."""
+    package, frame, level = Path(__file__).parent, sys._getframe(), 1
+    while frame.f_back and Path(frame.f_code.co_filename).is_relative_to(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UserWarning, stacklevel=level)
