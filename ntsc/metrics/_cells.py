@@ -1,0 +1,140 @@
+"""A checked matrix of cells that remembers its gene statistics."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+
+Matrix: TypeAlias = np.ndarray | sp.spmatrix | sp.sparray | torch.Tensor
+
+BLOCK_VALUES = 2**22
+# Relative size under which a difference of float64 sums is rounding.
+ROUNDING = 1e-13
+
+
+def dense(block: Any) -> np.ndarray:
+    return block.toarray() if sp.issparse(block) else block
+
+
+def row_slices(n_rows: int, step: int) -> Iterator[slice]:
+    return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+
+
+class Cells:
+    """Cells by genes, as a float ndarray or a CSR array that stores no zero. The matrix is never written to."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix = matrix
+        self.n_cells, self.n_genes = matrix.shape
+        self.sparse = sp.issparse(matrix)
+
+    def blocks(self) -> Iterator[Any]:
+        """Runs of rows that hold a bounded number of stored values."""
+        row_size = self.matrix.nnz // max(self.n_cells, 1) if self.sparse else self.n_genes
+        step = max(1, BLOCK_VALUES // max(row_size, 1))
+        if self.n_cells <= step:
+            return iter([self.matrix])
+        return (self.matrix[rows] for rows in row_slices(self.n_cells, step))
+
+    def genes(self, columns: np.ndarray) -> "Cells":
+        """A few columns, dense."""
+        return Cells(dense(self.matrix[:, columns]))
+
+    def subset(self, most: int) -> "Cells":
+        """At most `most` cells, evenly spaced in an order that their values alone decide."""
+        if self.n_cells <= most:
+            return self
+        direction = np.random.default_rng(0).normal(size=self.n_genes)
+        norms = np.concatenate([squared_norms(block) for block in self.blocks()])
+        tie_breaks = np.concatenate([(block * direction).sum(axis=1) for block in self.blocks()])
+        ranks = ((np.arange(most) + 0.5) * self.n_cells / most).astype(int)
+        return Cells(self.matrix[np.lexsort((tie_breaks, norms))[ranks]])
+
+    @cached_property
+    def peak(self) -> float:
+        """The largest magnitude; not finite if any value is not."""
+        values = self.matrix.data if self.sparse else self.matrix
+        return float(np.maximum(values.max(initial=0), -values.min(initial=0)))
+
+    @cached_property
+    def detections(self) -> np.ndarray:
+        """For each gene, the number of cells in which it is not zero."""
+        if self.sparse:
+            return np.sum([self._by_gene(block) for block in self.blocks()], axis=0)
+        return np.sum([np.count_nonzero(block, axis=0) for block in self.blocks()], axis=0)
+
+    @cached_property
+    def means(self) -> np.ndarray:
+        if self.sparse:
+            return sum(self._by_gene(block, block.data) for block in self.blocks()) / self.n_cells
+        return self.matrix.sum(axis=0, dtype=np.float64) / self.n_cells
+
+    @cached_property
+    def variances(self) -> np.ndarray:
+        means = self.means
+        if self.sparse:
+            squares = sum(self._by_gene(block, (block.data - means[block.indices]) ** 2) for block in self.blocks())
+            squares = squares + (self.n_cells - self.detections) * means**2
+        else:
+            squares = sum(squared_norms((block - means).T) for block in self.blocks())
+        variances = squares / self.n_cells
+        return np.where(np.sqrt(variances) > ROUNDING * np.abs(means), variances, 0)
+
+    def _by_gene(self, block: sp.csr_array, weights: np.ndarray | None = None) -> np.ndarray:
+        return np.bincount(block.indices, weights, minlength=self.n_genes)
+
+
+def squared_norms(block: Any) -> np.ndarray:
+    """Each row's sum of squares, in float64."""
+    if sp.issparse(block):
+        squares = sp.csr_array((block.data.astype(np.float64) ** 2, block.indices, block.indptr), shape=block.shape)
+        return squares.sum(axis=1)
+    return np.einsum("ij,ij->i", block, block, dtype=np.float64)
+
+
+def as_cells(x: Matrix, name: str, n_genes: int | None = None) -> Cells:
+    """Check the user's matrix, which messages call `name`."""
+    if hasattr(x, "obs_names"):
+        raise TypeError(f"`{name}` is an AnnData, but metrics take matrices: pass its .X or a layer.")
+    matrix: Any = _from_tensor(x) if isinstance(x, torch.Tensor) else x if sp.issparse(x) else np.asarray(x)
+    if matrix.dtype.kind not in "biuf":
+        raise TypeError(f"`{name}` must be an array, sparse matrix or tensor of real numbers, not of {matrix.dtype}.")
+    if matrix.ndim != 2 or matrix.shape[1] == 0:
+        raise ValueError(f"`{name}` must have cells in rows and genes in columns, but its shape is {matrix.shape}.")
+    if n_genes is not None and matrix.shape[1] != n_genes:
+        raise ValueError(
+            f"`{name}` has {matrix.shape[1]} genes where the other cells have {n_genes}. "
+            "Give all of them the same genes, in the same order."
+        )
+    matrix = matrix.astype(np.float32 if np.can_cast(matrix.dtype, np.float32) else np.float64, copy=False)
+    if sp.issparse(matrix):
+        matrix = sp.csr_array(matrix)
+        if not (matrix.has_canonical_format and matrix.data.all()):
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+            matrix.eliminate_zeros()
+    cells = Cells(matrix)
+    if not np.isfinite(cells.peak):
+        raise ValueError(f"`{name}` holds NaN or infinite values. Leave out those cells or genes.")
+    return cells
+
+
+def as_comparable(**matrices: Matrix) -> list[Cells]:
+    """Check several matrices, and that they have equally many genes."""
+    checked: list[Cells] = []
+    for name, matrix in matrices.items():
+        checked.append(as_cells(matrix, name, checked[0].n_genes if checked else None))
+    return checked
+
+
+def _from_tensor(tensor: torch.Tensor) -> np.ndarray | sp.coo_array:
+    tensor = tensor.detach().cpu()
+    if tensor.dtype == torch.bfloat16:
+        tensor = tensor.float()
+    if tensor.layout == torch.strided:
+        return tensor.numpy()
+    tensor = tensor.to_sparse_coo().coalesce()
+    return sp.coo_array((tensor.values().numpy(), tuple(tensor.indices().numpy())), shape=tuple(tensor.shape))
