@@ -2,14 +2,30 @@
 
 from ntsc.baselines import _shifts
 from ntsc.baselines._protocol import Fold, Predictor
+from ntsc.baselines._rival import Adversarial, Rival, ScGen
 
-__all__ = ["BASELINES", "SIMPLE_BASELINES", "Fold", "Predictor"]
+__all__ = ["BASELINES", "RIVALS", "SIMPLE_BASELINES", "Adversarial", "Fold", "Predictor", "Rival", "ScGen"]
 
-BASELINES: dict[str, Predictor] = {
+_SIMPLE: dict[str, Predictor] = {
     "no_change": _shifts.no_change,
     "pooled_shift": _shifts.pooled_shift,
     "balanced_shift": _shifts.balanced_shift,
     "nearest_shift": _shifts.nearest_shift,
     "weighted_shift": _shifts.weighted_shift,
 }
-SIMPLE_BASELINES = tuple(BASELINES)
+_RIVALS: dict[str, Predictor] = {
+    "scgen": ScGen(),
+    "gan": Adversarial(steps=1500),
+    "cyclegan": Adversarial(cycle=2),
+    "oos_cyclegan": Adversarial(cycle=2, inputs="source_and_query"),
+    "identity_cyclegan": Adversarial(cycle=2, identity=1),
+    "resnet_cyclegan": Adversarial(cycle=2, residual=True),
+    "cgan": Adversarial(inputs="noise_and_label", steps=1500, batch_size=128),
+}
+
+SIMPLE_BASELINES = tuple(_SIMPLE)
+"""The names of no change and the constant shifts."""
+RIVALS = tuple(_RIVALS)
+"""The names of the seven networks that the NTNet paper compares with."""
+BASELINES = _SIMPLE | _RIVALS
+"""Each of those predictors, by name."""

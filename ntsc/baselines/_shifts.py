@@ -16,13 +16,13 @@ def no_change(fold: Fold) -> np.ndarray:
 
 def pooled_shift(fold: Fold) -> np.ndarray:
     """Add the difference between all of the sources' treated cells and all of their controls."""
-    change = _mean_change(fold, np.any(_sources(fold), axis=0))
+    change = mean_change(fold.x, fold, np.any(sources(fold), axis=0))
     return _shifted(fold, lambda _: change)
 
 
 def balanced_shift(fold: Fold) -> np.ndarray:
     """Add the mean of the sources' changes, each source counting once."""
-    change = np.mean([_mean_change(fold, source) for source in _sources(fold)], axis=0)
+    change = np.mean([mean_change(fold.x, fold, source) for source in sources(fold)], axis=0)
     return _shifted(fold, lambda _: change)
 
 
@@ -41,25 +41,25 @@ def within_range(predicted: np.ndarray, fold: Fold) -> np.ndarray:
     return (np.maximum(predicted, 0) if fold.x.min() >= 0 else predicted).astype(np.float32, copy=False)
 
 
-def _sources(fold: Fold) -> list[np.ndarray]:
+def sources(fold: Fold) -> list[np.ndarray]:
     """Give a mask of cells for each population that has both arms outside the query."""
     masks = ((fold.population == name) & ~fold.query for name in np.unique(fold.population))
-    sources = [mask for mask in masks if _has_both_arms(fold, mask)]
-    if not sources:
+    found = [mask for mask in masks if _has_both_arms(fold, mask)]
+    if not found:
         raise ValueError("No population outside the query has both control and treated cells to learn from.")
-    return sources
+    return found
 
 
 def _has_both_arms(fold: Fold, cells: np.ndarray) -> bool:
     return bool((cells & fold.treated).any() and (cells & ~fold.treated).any())
 
 
-def _mean_change(fold: Fold, cells: np.ndarray) -> np.ndarray:
-    """Subtract the control mean of `cells` from their treated mean, within each sample that has both arms."""
+def mean_change(x: np.ndarray, fold: Fold, cells: np.ndarray) -> np.ndarray:
+    """Subtract the control mean of ``x[cells]`` from the treated mean, within each sample that has both arms."""
     by_sample = [] if fold.sample is None else [cells & (fold.sample == name) for name in np.unique(fold.sample[cells])]
     changes, precisions = [], []
     for group in [group for group in by_sample if _has_both_arms(fold, group)] or [cells]:
-        before, after = fold.x[group & ~fold.treated], fold.x[group & fold.treated]
+        before, after = x[group & ~fold.treated], x[group & fold.treated]
         changes.append(after.mean(0, dtype=np.float64) - before.mean(0, dtype=np.float64))
         precisions.append(1 / (1 / len(before) + 1 / len(after)))
     return np.average(changes, axis=0, weights=precisions)
@@ -71,9 +71,9 @@ def _centre(cells: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 def _shifted_by_likeness(fold: Fold, weigh: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    sources = _sources(fold)
-    changes = np.stack([_mean_change(fold, source) for source in sources])
-    centres = [_centre(fold.x[source & ~fold.treated]) for source in sources]
+    masks = sources(fold)
+    changes = np.stack([mean_change(fold.x, fold, source) for source in masks])
+    centres = [_centre(fold.x[source & ~fold.treated]) for source in masks]
 
     def change_for(controls: np.ndarray) -> np.ndarray:
         own, own_noise = _centre(controls)
