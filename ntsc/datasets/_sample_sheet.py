@@ -17,9 +17,9 @@ from ntsc.datasets._formats import existing, reading
 Rows = list[list[str]]
 
 _FILE_COLUMN = re.compile(r"(fcs_?)?(file_?(name|path)?|path)s?|fcs(_?name)?|\$?fil")
-_MISSING = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL"}
-_NUMBER = re.compile(r"[+-]?((0|[1-9]\d{0,14})([.,]\d+)?|\.\d+)([eE][+-]\d+)?")
-_THOUSANDS_OR_DECIMAL = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_MISSING = {"", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "#N/A", "#DIV/0!", "#VALUE!", "#REF!"}
+# Full-width forms become ASCII, and NUL, which HDF5 cannot store, goes.
+_PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0: None}
 
 
 def annotations(sheet: PathLike | pd.DataFrame, files: list[Path], file_column: str | None) -> pd.DataFrame:
@@ -94,7 +94,10 @@ def _readings(sheet: PathLike | pd.DataFrame) -> Iterator[Rows]:
 
 def _as_text(rows: list[list]) -> Rows:
     return [
-        ["" if pd.isna(value) else " ".join(unicodedata.normalize("NFC", str(value)).split()) for value in row]
+        [
+            "" if pd.isna(value) else " ".join(unicodedata.normalize("NFC", str(value)).translate(_PLAIN).split())
+            for value in row
+        ]
         for row in rows
     ]
 
@@ -105,7 +108,7 @@ def _column_name(text: str) -> str:
 
 def _parts(path: str) -> list[str]:
     """A path's folders and name, in the form in which they are compared."""
-    text = " ".join(unicodedata.normalize("NFC", path).split()).casefold()
+    text = " ".join(unicodedata.normalize("NFC", path).translate(_PLAIN).split()).casefold()
     return re.split(r"[\\/]", text.removesuffix(".fcs"))
 
 
@@ -129,17 +132,9 @@ def _typed(name: str, texts: list[str]) -> pd.Series:
     """Numbers if all are plain numbers that stay distinct; otherwise labels, so that 007 and 1.10 stay as they are."""
     values = pd.Series([None if text in _MISSING else text for text in texts], dtype=object)
     distinct = values.dropna().unique().tolist()
-    if all(_NUMBER.fullmatch(text) for text in distinct):
-        with_comma = [text for text in distinct if "," in text]
-        unclear = [text for text in with_comma if _THOUSANDS_OR_DECIMAL.fullmatch(text)]
-        if with_comma and (unclear == with_comma or any("." in text for text in distinct)):
-            raise ValueError(
-                f"In the sample sheet's column {name!r}, the comma in {(unclear or with_comma)[0]!r} could mark "
-                "thousands or decimals. Write numbers with a decimal point and no thousands separator."
-            )
-        numbers = pd.to_numeric(values.map(lambda text: text.replace(",", "."), na_action="ignore"))
-        if numbers.nunique() == len(distinct):
-            return numbers
+    numbers = _numbers(name, distinct)
+    if numbers is not None and len(set(numbers)) == len(distinct):
+        return pd.to_numeric(values.map(dict(zip(distinct, numbers, strict=True))))
     spellings: dict[str, str] = {}
     for text in distinct:
         if (first := spellings.setdefault(text.casefold(), text)) != text:
@@ -148,3 +143,26 @@ def _typed(name: str, texts: list[str]) -> pd.Series:
                 "Spell them alike, or make them differ by more than letter case."
             )
     return pd.Series(pd.Categorical(values))
+
+
+def _numbers(name: str, texts: list[str]) -> list[float] | None:
+    """The texts as numbers, with a decimal point or else a decimal comma; None if any is not a number."""
+    by_point, by_comma = ([_number(text, *marks) for text in texts] for marks in (".,", ",."))
+    if any(first is None and second is None for first, second in zip(by_point, by_comma, strict=True)):
+        return None
+    complete = [[n for n in numbers if n is not None] for numbers in (by_point, by_comma) if None not in numbers]
+    with_comma = [text for text in texts if "," in text]
+    if with_comma and len(complete) != 1:
+        raise ValueError(
+            f"In the sample sheet's column {name!r}, the comma in {with_comma[0]!r} could mark "
+            "thousands or decimals. Write numbers with a decimal point and no thousands separator."
+        )
+    return complete[0] if complete else None
+
+
+def _number(text: str, decimal: str, thousands: str) -> float | None:
+    whole = rf"0|[1-9]\d{{0,14}}|[1-9]\d{{0,2}}([{thousands} ]\d{{3}}){{1,4}}"
+    if not re.fullmatch(rf"[+-]?(({whole})([{decimal}]\d+)?|[{decimal}]\d+)([eE][+-]\d+)?", text):
+        return None
+    plain = text.replace(thousands, "").replace(" ", "").replace(decimal, ".")
+    return int(plain) if plain.lstrip("+-").isdigit() else float(plain)
