@@ -38,14 +38,14 @@ def distance_tiles(a: Cells, b: Cells, device: torch.device) -> Iterator[tuple[s
     dtype = torch.float32 if len(common) > FLOAT64_GENES and squares_fit_float32 else torch.float64
     both_single = dtype == torch.float32 and a.matrix.dtype == b.matrix.dtype == np.float32
     origin = torch.from_numpy(b.means[common]).to(device, torch.float32 if both_single else torch.float64)
-    noise = 16 * torch.finfo(dtype).eps
+    noise = 32 * torch.finfo(dtype).eps
 
     def strip(cells: Cells, rows: slice) -> _Strip:
         block = cells.matrix[rows]
         chosen = block[:, common].toarray() if cells.sparse else block.take(common, axis=1)
         # Centring comes before any loss of precision, so that an offset in the data does no harm.
         values = torch.from_numpy(chosen).to(origin).sub_(origin).to(dtype)
-        norms = values.square().sum(1)
+        norms = torch.einsum("ij,ij->i", values, values)
         if not len(rare):
             return _Strip(values, None, norms)
         rest = block[:, rare].astype(np.float32 if dtype == torch.float32 else np.float64)
@@ -61,17 +61,15 @@ def distance_tiles(a: Cells, b: Cells, device: torch.device) -> Iterator[tuple[s
             products = left.common @ right.common.T
             if left.rare is not None and right.rare is not None:
                 products += torch.from_numpy(dense(left.rare @ right.rare.T)).to(device)
-            norms = left.norms[:, None] + right.norms
-            squared = torch.add(norms, products, alpha=-2)
+            squared = products.mul_(-2).add_(left.norms[:, None]).add_(right.norms)
             # Equal cells must be at zero exactly: roots and narrow kernels magnify rounding.
-            yield rows, columns, squared.masked_fill_(squared <= norms.mul_(noise), 0)
+            yield rows, columns, squared.masked_fill_(squared <= noise * left.norms[:, None], 0)
 
 
 def pair_distances(a: Cells, b: Cells, device: torch.device) -> Iterator[torch.Tensor]:
     """Yield the squared distance of every pair once, in flat pieces; if `a is b`, no cell is paired with itself."""
     for rows, columns, tile in distance_tiles(a, b, device):
         if a is b and rows == columns:
-            first, second = torch.triu_indices(len(tile), len(tile), 1, device=device)
-            yield tile.take(first * len(tile) + second)
+            yield torch.cat([row[i + 1 :] for i, row in enumerate(tile)])
         else:
             yield tile.flatten()

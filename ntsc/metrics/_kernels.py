@@ -22,8 +22,9 @@ _SELF_SIMILARITY = {"ntnet": float(len(NTNET_SIGMAS)), "cellot": 1.0}
 
 
 def _sum_of_decays(values: torch.Tensor, rates: np.ndarray) -> float:
+    scratch = torch.empty_like(values)
     # The floor keeps exp away from subnormal numbers, which are very slow.
-    return float(sum((values * -rate).clamp_(min=-60).exp_().sum().double() for rate in rates.tolist()))
+    return sum(float(torch.mul(values, -rate, out=scratch).clamp_(min=-60).exp_().sum()) for rate in rates.tolist())
 
 
 class Reference:
@@ -68,8 +69,9 @@ class Reference:
     def _median(self) -> float:
         """The median squared distance or, where most cells are equal, that of the pairs that differ."""
         squared = torch.cat(self._sampled_pairs).cpu().numpy()
-        differing = squared[squared > 0]
-        return float(np.median(squared) or (np.median(differing) if len(differing) else 0))
+        if not squared.any():
+            return 0.0
+        return float(np.median(squared, overwrite_input=True) or np.median(squared[squared > 0]))
 
     def _within(self, pairs: Iterable[torch.Tensor], n: int, statistics: Sequence[str]) -> dict[str, float]:
         return {
