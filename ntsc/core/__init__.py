@@ -1,0 +1,1 @@
+"""The method's arithmetic, on arrays and tensors. Nothing here knows AnnData."""

@@ -1,0 +1,88 @@
+"""A block of cells on the working scale, and its passage between scipy and torch."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+
+Matrix: TypeAlias = Any
+"""A float32 ndarray or CSR matrix, cells by genes."""
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Cells on the working scale: CSR where the data is made of molecules, and dense otherwise."""
+
+    x: Matrix
+    unit: np.ndarray
+    """What one molecule is worth in each cell, before the logarithm. Zero for a cell without any."""
+    key: np.ndarray
+    """A 64-bit number for each cell, which fixes its random draws."""
+
+    def __len__(self) -> int:
+        return len(self.key)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Cells":
+        return Cells(self.x[rows], self.unit[rows], self.key[rows])
+
+    def genes(self, columns: np.ndarray) -> "Cells":
+        """Keep `columns`, in that order. Sums over genes then run in that order too, whatever the input's was."""
+        x = self.x[:, columns]
+        if sp.issparse(x):
+            x.sort_indices()
+        return Cells(x, self.unit, self.key)
+
+    def tiles(self, size: int) -> Iterator["Cells"]:
+        """Cut into tiles of exactly `size` cells, repeating the last cell where they run out.
+
+        A matrix product rounds differently for different shapes, so one shape keeps a cell's result its own.
+        """
+        for start in range(0, len(self), size):
+            whole = start + size <= len(self)
+            yield self[slice(start, start + size) if whole else np.arange(start, start + size).clip(max=len(self) - 1)]
+
+    @staticmethod
+    def join(parts: Sequence["Cells"]) -> "Cells":
+        unit, key = np.concatenate([part.unit for part in parts]), np.concatenate([part.key for part in parts])
+        return Cells(stack([part.x for part in parts]), unit, key)
+
+
+def stack(blocks: Sequence[Matrix]) -> Matrix:
+    """Put blocks of rows under one another."""
+    return sp.vstack(blocks, format="csr") if sp.issparse(blocks[0]) else np.concatenate(blocks)
+
+
+def to_dense(x: Matrix) -> np.ndarray:
+    return x.toarray() if sp.issparse(x) else np.asarray(x)
+
+
+def to_csr(x: Matrix) -> Matrix:
+    """Compress a dense block, several times faster than scipy's constructor does."""
+    if sp.issparse(x):
+        return x
+    positions = np.flatnonzero(x != 0)
+    return csr_from_positions(x.ravel()[positions], positions, x.shape)
+
+
+def csr_from_positions(values: np.ndarray, positions: np.ndarray, shape: tuple[int, ...]) -> Matrix:
+    """Build a CSR matrix from values and their sorted positions in the flattened matrix."""
+    row_starts = np.arange(shape[0] + 1) * shape[1]
+    indptr = np.searchsorted(positions, row_starts)
+    return sp.csr_matrix((values, positions - np.repeat(row_starts[:-1], np.diff(indptr)), indptr), shape=shape)
+
+
+def with_values(x: Matrix, values: np.ndarray) -> Matrix:
+    """The CSR matrix `x` with other stored values."""
+    return sp.csr_matrix((values, x.indices, x.indptr), shape=x.shape)
+
+
+def per_entry(x: Matrix, per_row: np.ndarray) -> np.ndarray:
+    """Spread one value for each row so that it lines up with the stored values of `x`."""
+    return np.repeat(per_row, np.diff(x.indptr)) if sp.issparse(x) else per_row[:, None]
+
+
+def molecule_counts(cells: Cells) -> np.ndarray:
+    """The whole number of molecules, at least one, behind each stored value."""
+    return np.maximum(np.rint(np.expm1(cells.x.data) / per_entry(cells.x, cells.unit)), 1)

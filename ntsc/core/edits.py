@@ -1,0 +1,115 @@
+"""One query's edit: solved once on its summary, then applied to any block of its cells."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ntsc.core.arms import Arms
+from ntsc.core.cells import Cells, Matrix, stack
+from ntsc.core.molecules import MoleculeStep
+from ntsc.core.network import Network
+from ntsc.core.transport import BIN_CENTRES, QuantileMap, quantiles
+
+NETWORK_SHARE = 0.5
+"""The network's say in the mean change of molecules, against that of the regression over genes."""
+STATE_LEAN, EDIT_LEAN = 0.5, 2.0
+"""How far a cell's state and its decoded edit steer molecules towards it."""
+
+
+class Edit(ABC):
+    """Encodes cells, moves their neurons by `neuron_map`, and turns that into predicted cells."""
+
+    def __init__(self, network: Network, neuron_map: QuantileMap) -> None:
+        self.network, self.neuron_map = network, neuron_map
+
+    def __call__(self, cells: Cells) -> Matrix:
+        return stack([self.edit_tile(tile) for tile in cells.tiles(self.network.tile_size)])[: len(cells)]
+
+    @abstractmethod
+    def edit_tile(self, cells: Cells) -> Matrix: ...
+
+    def decoded_change(self, scores: Tensor) -> Tensor:
+        """``D(NT(z)) - D(z)``, before it is expanded to genes."""
+        autoencoder = self.network.autoencoder
+        codes = autoencoder.encode(scores)
+        return autoencoder.decode(self.neuron_map(codes)) - autoencoder.decode(codes)
+
+
+class DecoderEdit(Edit):
+    """The paper's prediction, ``D(NT(E(x)))``."""
+
+    def __init__(self, network: Network, neuron_map: QuantileMap, floor: float) -> None:
+        super().__init__(network, neuron_map)
+        self.floor = floor
+
+    def edit_tile(self, cells: Cells) -> Matrix:
+        return self.network.decode(self.neuron_map(self.network.encode(cells.x))).clamp_(min=self.floor).cpu().numpy()
+
+
+class MoleculeEdit(Edit):
+    """For RNA: the network and the regression set each gene's mean, and the network picks the cells that change."""
+
+    def __init__(
+        self, network: Network, neuron_map: QuantileMap, sample: Cells, own: Arms, change: Tensor, gene_keys: Tensor
+    ) -> None:
+        super().__init__(network, neuron_map)
+        scores = network.project(sample.x)
+        moved = self.decoded_change(scores)
+        self.mean_lean = (STATE_LEAN * scores + EDIT_LEAN * moved).mean(0)
+        change = change + NETWORK_SHARE * (network.expand(moved.mean(0)) - network.within_reach(change))
+        start = own.mean[0]
+        self.step = MoleculeStep.solve(
+            sample, self._lean(scores, moved), start, (start + change).clamp(min=0), gene_keys
+        )
+
+    def edit_tile(self, cells: Cells) -> Matrix:
+        scores = self.network.project(cells.x)
+        return self.step(cells, self._lean(scores, self.decoded_change(scores)))
+
+    def _lean(self, scores: Tensor, moved: Tensor) -> Tensor:
+        return self.network.expand(STATE_LEAN * scores + EDIT_LEAN * moved - self.mean_lean)
+
+
+class MarginalEdit(Edit):
+    """For continuous data: the network moves each cell, and then each gene takes on its forecast distribution."""
+
+    def __init__(self, network: Network, neuron_map: QuantileMap, sample: Cells, goal: Tensor, floor: float) -> None:
+        super().__init__(network, neuron_map)
+        self.floor = floor
+        self.gene_map = QuantileMap.between(quantiles(self._moved(sample), BIN_CENTRES), goal)
+
+    def edit_tile(self, cells: Cells) -> Matrix:
+        return self.gene_map(self._moved(cells)).clamp_(min=self.floor).cpu().numpy()
+
+    def _moved(self, cells: Cells) -> Tensor:
+        change = self.network.expand(self.decoded_change(self.network.project(cells.x)))
+        return change.add_(torch.as_tensor(cells.x, device=change.device))
+
+
+def mixed_shifts(own: Arms, before: Arms, after: Arms, weights: Tensor) -> Tensor:
+    """The weighted mix of the sources' neuron maps, at the query's quantiles, less the part that is noise."""
+    shifts = torch.tensordot(weights, QuantileMap.between(before.neurons, after.neurons).shift(own.neurons[0]), 1)
+    energy = (weights @ (after.mean - before.mean)).square().sum()
+    noise = weights.square() @ (before.noise + after.noise).sum(1)
+    return shifts * (1 - (noise / energy.clamp(min=1e-30)).square()).clamp(min=0)
+
+
+def combine_changes(start: Tensor, changes: Sequence[Tensor], *, molecules: bool) -> Tensor:
+    """The change under several treatments that act independently. Losses of molecules multiply; all else adds."""
+    stacked = torch.stack(list(changes))
+    if not molecules or len(changes) == 1:
+        return stacked.sum(0)
+    surviving = (1 + stacked.clamp(max=0) / start.clamp(min=1e-12)).clamp(min=0).prod(0)
+    return (start + stacked.clamp(min=0).sum(0)) * surviving - start
+
+
+def keep_zeros(goal: Tensor, own: Arms, sources: Sequence[tuple[Arms, Arms, Tensor]]) -> Tensor:
+    """Set the lowest quantiles of `goal` to exactly zero: as many as the query has, changed as the sources' were."""
+
+    def zeros(arms: Arms) -> Tensor:
+        return (arms.profile == 0).float().mean(1)
+
+    share = zeros(own)[0] + sum(weights @ (zeros(after) - zeros(before)) for before, after, weights in sources)
+    return goal.masked_fill(goal.new_tensor(BIN_CENTRES)[:, None] < share, 0).clamp(min=0)
