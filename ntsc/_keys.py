@@ -7,6 +7,15 @@ FORMAT_VERSION = 1
 # A boolean column of `var` that, where present, is the default `mask_var`.
 DEFAULT_MASK = "use_for_model"
 
+# Columns of `obs` in the AnnData objects that `get` returns.
+ORIGIN, SOURCE_CELL = "origin", "source_cell"
+
+
+def check_key(key: str) -> None:
+    """Refuse a `key_added` that could not be written to a file."""
+    if not isinstance(key, str) or not key.strip(".") or set(key) & set("/\\"):
+        raise ValueError(f"key_added must be a name without slashes, which files cannot store, not {key!r}.")
+
 
 @dataclass(frozen=True)
 class PredictionKeys:

@@ -1,0 +1,1 @@
+"""Which cells, on what scale, read block by block."""
