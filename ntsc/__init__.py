@@ -7,13 +7,26 @@ from ntsc._settings import settings
 
 if TYPE_CHECKING:
     from ntsc import baselines, datasets, experiments, get, metrics, pl, tl
+    from ntsc.data.stores import open_backed
     from ntsc.datasets import read_fcs
     from ntsc.model import NTNet
 
 __version__ = "0.1.0"
-__all__ = ["NTNet", "baselines", "datasets", "experiments", "get", "metrics", "pl", "read_fcs", "settings", "tl"]
+__all__ = [
+    "NTNet",
+    "baselines",
+    "datasets",
+    "experiments",
+    "get",
+    "metrics",
+    "open_backed",
+    "pl",
+    "read_fcs",
+    "settings",
+    "tl",
+]
 
-_HOMES = {"NTNet": "model", "read_fcs": "datasets"}
+_HOMES = {"NTNet": "model", "open_backed": "data.stores", "read_fcs": "datasets"}
 
 
 def __getattr__(name: str) -> Any:

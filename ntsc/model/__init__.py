@@ -1,0 +1,5 @@
+"""NTNet: fit, predict, save and load."""
+
+from ntsc.model.ntnet import NTNet
+
+__all__ = ["NTNet"]

@@ -1,0 +1,6 @@
+"""Tools that take an AnnData and write their results into it."""
+
+from ntsc.tl._evaluate import evaluate
+from ntsc.tl._predict import ntnet_predict
+
+__all__ = ["evaluate", "ntnet_predict"]
