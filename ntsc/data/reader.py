@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from anndata import AnnData
 
 from ntsc.core.cells import Cells, Matrix, stack, to_csr, with_values
+from ntsc.data.labels import gene_mask
 from ntsc.data.matrix import BlockMatrix
 from ntsc.data.scale import Scale, contradiction, decide_scale, stored_values
 
@@ -82,6 +83,26 @@ class Reader:
 
     def first(self, rows: np.ndarray, count: int) -> np.ndarray:
         return lowest_keys(rows, self.keys, count)
+
+
+def open_reader(
+    adata: AnnData,
+    probe_rows: np.ndarray,
+    keys: np.ndarray,
+    *,
+    layer: str | None,
+    mask_var: str | np.ndarray | None,
+    scale: str,
+) -> Reader:
+    """A reader on the scale that the cells `probe_rows` show."""
+    matrix, modelled, genes = BlockMatrix(adata, layer), gene_mask(adata, mask_var), gene_names(adata)
+    decided = decide_scale(read_probe(matrix, probe_rows, keys, modelled, genes), modelled, scale, matrix.name)
+    return Reader(matrix, Conversion(matrix.name, genes, in_name_order(genes, modelled), decided), keys)
+
+
+def in_name_order(genes: np.ndarray, modelled: np.ndarray) -> np.ndarray:
+    """The modelled columns in the order of their names, so that the input's order cannot matter."""
+    return np.flatnonzero(modelled)[np.argsort(genes[modelled].astype(str), kind="stable")]
 
 
 def lowest_keys(rows: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import pandas as pd
 from ntsc._errors import listed
 from ntsc._settings import warn
 from ntsc.core.cells import Matrix, with_values
-from ntsc.data.reader import Conversion
+from ntsc.data.reader import Conversion, in_name_order
 from ntsc.data.scale import Scale, stored_values
 
 MOST_MISSING = 0.1
@@ -33,7 +33,7 @@ class Reference:
 
     @classmethod
     def of(cls, probe: Matrix, genes: np.ndarray, modelled: np.ndarray, scale: Scale) -> "Reference":
-        columns = np.flatnonzero(modelled)[np.argsort(genes[modelled].astype(str), kind="stable")]
+        columns = in_name_order(genes, modelled)
         library, total_range = np.zeros(len(genes), dtype=np.float32), (1.0, 1.0)
         if scale.kind != "continuous":
             linear = _linear(probe, scale)
@@ -62,9 +62,7 @@ class Reference:
                 f"{len(missing)} of the model's {len(self.columns)} genes are missing from the data. {cause}"
             )
         if len(missing):
-            warn(
-                f"{len(missing)} of the model's genes are missing, and so are left out: {listed(missing, 10)}."
-            )
+            warn(f"{len(missing)} of the model's genes are missing, and so are left out: {listed(missing, 10)}.")
         return positions
 
     def expected_kind(self, probe: Matrix, modelled: np.ndarray) -> str:

@@ -312,7 +312,7 @@ class NTNet:
         check_shared_genes(inputs, queries, fitted.detected_in_sources)
         check_fits_in_memory(inputs, queries, self.options, in_place=False)
         sources = sources_of(fitted, treatments, dose, reverse=reverse)
-        plans = {int(arm): plan(inputs, arm, fitted, sources) for arm in np.flatnonzero(queries)}
+        plans = {arm: plan(inputs, arm, fitted, sources) for arm in np.flatnonzero(queries).tolist()}
         x = stack([block.x for block in predict_blocks(inputs, plans)])
         label, new_dose = (control, 0.0) if reverse else ("+".join(treatments), sources[0].dose)
         return predicted_cells(adata, design.rows(queries), x, self.fitted.columns, label, new_dose)

@@ -89,7 +89,10 @@ class PredictedBlock:
 
 def check_fits_in_memory(inputs: Inputs, queries: np.ndarray, options: Options, *, in_place: bool) -> None:
     """Refuse a result that is too large. `in_place`, a dense one has a row for every cell."""
-    (n_cells, n_genes), arms = inputs.reader.matrix.shape, [inputs.summary[arm] for arm in np.flatnonzero(queries)]
+    (n_cells, n_genes), arms = (
+        inputs.reader.matrix.shape,
+        [inputs.summary[arm] for arm in np.flatnonzero(queries).tolist()],
+    )
     if not inputs.reader.matrix.sparse:
         needed = 4.0 * n_genes * (n_cells if in_place else 2 * sum(arm.size for arm in arms))
     elif inputs.reader.scale.molecules and not options.is_paper:

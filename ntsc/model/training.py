@@ -19,7 +19,7 @@ def fit(inputs: Inputs, visible: np.ndarray, trained: np.ndarray, options: Optio
     """Train on the arms `trained`. The other `visible` arms are only listed."""
     design, summary, reference = inputs.design, inputs.summary, inputs.reference
     trained = trained & (design.arms["n_cells"] >= MIN_CELLS).to_numpy()
-    arms = [summary[index] for index in np.flatnonzero(trained)]
+    arms = [summary[index] for index in np.flatnonzero(trained).tolist()]
     means, molecules = np.stack([arm.mean for arm in arms]), reference.scale.molecules
     active = np.any([arm.variance > 0 for arm in arms], axis=0) | (np.ptp(means, axis=0) > 0)
     if molecules and not options.is_paper:

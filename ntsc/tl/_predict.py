@@ -146,7 +146,7 @@ def ntnet_predict(
             adata, job.design, trained, job.queries, layer=layer, mask_var=mask_var, scale=scale, seed=seed
         )
         for each in job.rounds:
-            controls = np.flatnonzero(each.sources & job.design.given(job.design.control))
+            controls = np.flatnonzero(each.sources & job.design.given(job.design.control)).tolist()
             check_shared_genes(inputs, each.queries, np.any([inputs.summary[arm].mean for arm in controls], axis=0))
     if output is None:
         check_fits_in_memory(inputs, job.queries, settings.options, in_place=True)
@@ -195,7 +195,7 @@ def _plans(job: Job, inputs: Inputs, given: Fitted | None, settings: NTNet) -> d
     def planned(fitted: Fitted, queries: np.ndarray) -> dict[int, Plan]:
         doses = {name: dose for name, dose in job.doses.items() if job.dose is not None}
         sources = sources_of(fitted, job.treatments, doses, job.only)
-        return {int(arm): plan(inputs, arm, fitted, sources) for arm in np.flatnonzero(queries)}
+        return {arm: plan(inputs, arm, fitted, sources) for arm in np.flatnonzero(queries).tolist()}
 
     plans = planned(given, job.queries) if given else {}
     for each in progress(job.rounds, "Fitting"):
