@@ -1,0 +1,95 @@
+"""Figure 3 of the NTNet paper: a bottleneck of two neurons on two-dimensional data."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from ntsc._errors import check_choice
+from ntsc._files import PathLike
+from ntsc._settings import progress
+from ntsc.experiments._runs import Seeds, Store, method_list, seed_list
+from ntsc.model import NTNet
+from ntsc.model.options import Method
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_METHODS: dict[str, Method] = {"ntnet_paper": "paper", "ntnet": "contextual"}
+_HIDDEN = (400, 200, 2)
+_STEPS = 1000
+_CENTRES = {"control": [(-1, -1), (-1, 1)], "treated": [(1, -1), (1, 1)]}
+_SPREAD, _CELLS = 0.2, 250
+_GROUPS = ("source", "target", "transformed")
+_COORDINATES = ["x", "y", "neuron1", "neuron2"]
+
+
+def figure3(
+    *, methods: Sequence[str] = ("ntnet_paper",), seeds: Seeds = 5, folder: PathLike | None = None
+) -> pd.DataFrame:
+    """Run the example of Figure 3: two Gaussians, one above the other, that the treatment moves to the right.
+
+    Parameters
+    ----------
+    methods
+        ``ntnet_paper``, ``ntnet`` or both.
+    seeds, folder
+        As in `table2`.
+
+    Returns
+    -------
+    A row for each point and run, with columns ``method, seed, group, x, y, neuron1, neuron2``. The groups are
+    ``source``, ``target`` and ``transformed``, the last in the order of the source points that it comes from.
+    Neuron 1 is the one that separates source from target better.
+    """
+    names, store = method_list(methods), Store(folder)
+    for name in names:
+        check_choice("method for Figure 3", name, _METHODS)
+    points = _points()
+    runs = []
+    for name, seed in progress([(name, seed) for name in names for seed in seed_list(seeds)], "Running Figure 3"):
+        model = NTNet(method=_METHODS[name], hidden=_HIDDEN, steps=_STEPS, rng=seed)
+        rows = store.fetch(f"figure3.{name}.{seed}", (points.X.tolist(), model.options), partial(_run, points, model))
+        labels = {"method": name, "seed": seed, "group": np.repeat(_GROUPS, len(rows) // len(_GROUPS))}
+        runs.append(pd.DataFrame(labels).join(pd.DataFrame(rows, columns=_COORDINATES)))
+    return pd.concat(runs, ignore_index=True)
+
+
+def plot_figure3(points: pd.DataFrame) -> "Figure":
+    """Draw the first run in a result of `figure3`: the data, each neuron's activations, and the transformed source."""
+    from matplotlib import pyplot as plt
+
+    _, run = next(iter(points.groupby(["method", "seed"], sort=False)))
+    figure, (before, *neurons, after) = plt.subplots(1, 4, figsize=(12, 3), layout="constrained")
+    for index, group in enumerate(_GROUPS):
+        own, style = run[run["group"] == group], {"color": f"C{index}", "label": group}
+        for ax in {"source": [before], "target": [before, after], "transformed": [after]}[group]:
+            ax.scatter(own["x"], own["y"], s=4, **style)
+        for ax, name in zip(neurons, _COORDINATES[2:], strict=True):
+            ax.hist(own[name], np.histogram_bin_edges(run[name], 40), histtype="step", **style)
+    for number, ax in enumerate(neurons, 1):
+        ax.set(title=f"Neuron {number}", xlabel="activation", ylabel="points")
+    before.set(title="Before", xlabel="x", ylabel="y")
+    after.set(title="After", xlabel="x", ylabel="y", xlim=before.get_xlim(), ylim=before.get_ylim())
+    figure.legend(*neurons[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
+    return figure
+
+
+def _points() -> AnnData:
+    centres = np.repeat(np.concatenate(list(_CENTRES.values())), _CELLS, axis=0)
+    obs = pd.DataFrame({"condition": np.repeat(list(_CENTRES), 2 * _CELLS), "population": "in_sample"})
+    x = np.random.default_rng(0).normal(centres, _SPREAD).astype(np.float32)
+    return AnnData(x, obs=obs.rename(index=str), var=pd.DataFrame(index=_COORDINATES[:2]))
+
+
+def _run(points: AnnData, model: NTNet) -> list[list[float]]:
+    model.fit(points, "condition", "population")
+    source, target = (points[points.obs["condition"] == label].copy() for label in _CENTRES)
+    groups = (source, target, model.predict(source))
+    codes = [model.encode(group, scale="continuous") for group in groups]
+    separation = np.abs(codes[0].mean(0) - codes[1].mean(0)) / np.concatenate(codes[:2]).std(0)
+    neurons = np.concatenate(codes)[:, np.argsort(-separation)]
+    return np.hstack([np.concatenate([group.X for group in groups]), neurons]).tolist()
