@@ -10,6 +10,7 @@ from anndata import AnnData
 from matplotlib import pyplot as plt
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 
 from ntsc.data.labels import as_label, column
@@ -46,7 +47,9 @@ def panels(count: int, ax: AxesLike, *, size: tuple[float, float] = (3.0, 2.8), 
         return given
     rows = ceil(count / ncols)
     columns = ceil(count / rows)
-    figure = plt.figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    figure = plt.figure(
+        figsize=(size[0] * columns, size[1] * rows), layout=ConstrainedLayoutEngine(h_pad=0.06, w_pad=0.08)
+    )
     axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
     for each in axes:
         each.spines[["top", "right"]].set_visible(False)

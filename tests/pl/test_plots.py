@@ -1,0 +1,287 @@
+import os
+import subprocess
+import sys
+from itertools import combinations
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot as plt
+from matplotlib.colors import to_hex
+from matplotlib.text import Annotation
+
+import ntsc
+from ntsc import get, pl
+
+QUERY = ["type0", "type3"]
+OF_CELLS = [pl.embedding, pl.agreement, pl.distributions]
+OF_TABLES = [pl.response, pl.scores, pl.weights, pl.trust, pl.neuron, pl.loss]
+
+
+def toy():
+    return ntsc.datasets.toy(900, 120, n_donors=3)
+
+
+def predict(adata, **options):
+    ntsc.tl.ntnet_predict(adata, "condition", "cell_type", **{"query": QUERY, **options})
+    return adata
+
+
+@pytest.fixture(scope="module")
+def adata():
+    return predict(toy())
+
+
+@pytest.fixture(scope="module")
+def screen():
+    adata = ntsc.datasets.toy_screen(1500, 120, n_treatments=1, doses=[0.1, 1, 10], n_types=3, n_donors=1)
+    return adata, ntsc.NTNet(steps=40).fit(adata, "condition", "cell_type", dose_key="dose")
+
+
+def draw(plot, *arguments, **options):
+    return list(np.ravel(plot(*arguments, show=False, **options)))
+
+
+def texts(artists):
+    return [each.get_text() for each in artists]
+
+
+def legend(axes):
+    return texts(axes[0].figure.legends[0].get_texts())
+
+
+def arm(adata, population, origin):
+    cells = get.combined(adata, normalise=True)
+    return cells[(cells.obs["cell_type"] == population) & (cells.obs["origin"] == origin)].to_df()
+
+
+def points_by_colour(panel):
+    points = panel.collections[-1]
+    colours = np.array([to_hex(each) for each in points.get_facecolors()])
+    return {colour: np.asarray(points.get_offsets())[colours == colour] for colour in set(colours)}
+
+
+def test_embedding_is_the_pca_of_the_three_groups(adata):
+    axes = draw(pl.embedding, adata)
+    assert [each.get_title() for each in axes] == QUERY
+    assert legend(axes) == ["Control", "Predicted", "Held out"]
+    groups = [arm(adata, "type0", origin).to_numpy() for origin in ("control", "predicted", "held_out")]
+    x = np.concatenate(groups)
+    first = (x - x.mean(0)) @ np.linalg.svd(x - x.mean(0))[2][0]
+    expected = np.split(first, np.cumsum([len(each) for each in groups])[:-1])
+    drawn = points_by_colour(axes[0])
+    for colour, own in zip(("#999999", "#d55e00", "#0072b2"), expected, strict=True):
+        np.testing.assert_allclose(np.sort(abs(drawn[colour][:, 0])), np.sort(abs(own)), atol=0.05)
+
+
+def test_joint_embedding_shares_its_points(adata):
+    first, second = draw(pl.embedding, adata, joint=True, max_cells=20)
+    assert len(first.collections[1].get_offsets()) == 60
+    np.testing.assert_array_equal(first.collections[0].get_offsets(), second.collections[1].get_offsets())
+
+
+def test_umap(adata, tmp_path):
+    adata.write_h5ad(tmp_path / "cells.h5ad")
+    code = (
+        "import anndata, ntsc, numpy;"
+        "ax = ntsc.pl.embedding(anndata.read_h5ad('cells.h5ad'), basis='umap', query='type0', max_cells=4, show=False);"
+        "print(ax.get_xlabel(), len(numpy.unique(ax.collections[0].get_offsets(), axis=0)))"
+    )
+    # Compiling UMAP takes far longer than running it on a dozen cells.
+    environment = {**os.environ, "NUMBA_DISABLE_JIT": "1"}
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.stdout.split() == ["UMAP1", "12"], done.stderr
+
+
+def test_the_users_colours_are_followed(adata):
+    adata = adata.copy()
+    adata.uns["condition_colors"] = ["#112233", "#d55e00"]
+    adata.uns["cell_type_colors"] = ["#000001", "#000002", "#000003", "#000004", "#000005"]
+    drawn = points_by_colour(draw(pl.embedding, adata)[0])
+    assert len(drawn) == 3
+    assert len(drawn["#d55e00"]) == len(arm(adata, "type0", "held_out"))
+    assert set(points_by_colour(draw(pl.scores, adata)[0])) == {"#000001", "#000004"}
+
+
+@pytest.mark.parametrize("statistic", ["change", "mean", "variance"])
+def test_agreement_draws_each_gene_and_no_names_overlap(adata, statistic):
+    (panel,) = draw(pl.agreement, adata, statistic, query="type3", n_genes=15)
+    control, predicted, observed = (arm(adata, "type3", origin) for origin in ("control", "predicted", "held_out"))
+    summarise = {"change": lambda x: x.mean() - control.mean(), "mean": pd.DataFrame.mean}
+    summarise = summarise.get(statistic, lambda x: x.var(ddof=0))
+    expected = np.column_stack([summarise(observed), summarise(predicted)])
+    np.testing.assert_allclose(panel.collections[0].get_offsets(), expected, atol=1e-4)
+    names = [text for text in panel.texts if isinstance(text, Annotation)]
+    assert set(texts(names)) == set((observed.mean() - control.mean()).abs().nlargest(15).index)
+    panel.figure.draw_without_rendering()
+    assert not any(a.get_window_extent().overlaps(b.get_window_extent()) for a, b in combinations(panel.texts, 2))
+
+
+def test_distributions_mark_each_mean(adata):
+    axes = draw(pl.distributions, adata, ["gene7", "gene2"])
+    assert [each.get_title() for each in axes] == ["gene7", "gene2"]
+    expected = [arm(adata, q, origin)["gene2"].mean() for q in QUERY for origin in ("control", "predicted", "held_out")]
+    np.testing.assert_allclose([line.get_ydata()[0] for line in axes[1].lines], expected, atol=1e-5)
+
+
+def test_response_draws_the_intervals_and_what_was_observed(adata):
+    (panel,) = draw(pl.response, adata, query="type3", n_genes=5, n_treated=30)
+    table = get.response(adata, n_treated=30).query("population == 'type3'").set_index("gene")
+    genes = texts(panel.get_yticklabels())
+    assert set(genes) == set(table["change"].abs().nlargest(5).index)
+    ends = np.array(panel.collections[0].get_segments())[:, :, 0]
+    np.testing.assert_allclose(ends, table.loc[genes, ["lower", "upper"]])
+    observed = arm(adata, "type3", "held_out").mean() - arm(adata, "type3", "control").mean()
+    np.testing.assert_allclose(panel.lines[-1].get_xdata(), observed[genes], atol=1e-5)
+
+
+def test_scores_stand_beside_no_change_and_the_ceiling():
+    adata = toy()
+    table = ntsc.tl.evaluate(adata, "condition", "cell_type", methods=["no_change", "pooled_shift"], metrics="mmd")
+    means = table.groupby("method", observed=True)["value"].mean()
+    for source in (adata, table):
+        (panel,) = draw(pl.scores, source)
+        methods = texts(panel.get_yticklabels())
+        assert methods == ["pooled_shift", "no_change", "noise_ceiling"]
+        np.testing.assert_allclose([bar.get_width() for bar in panel.patches], means[methods])
+        np.testing.assert_allclose([line.get_xdata()[0] for line in panel.lines], means[methods[1:]])
+        assert len(panel.collections[0].get_offsets()) == 15
+
+
+def test_weights_and_trust_are_the_stored_ones(adata):
+    result = adata.uns["ntnet"]
+    (panel,) = draw(pl.weights, adata)
+    grid = result["weights"].pivot(index="population", columns="source", values="weight")
+    np.testing.assert_allclose(panel.images[0].get_array(), grid.loc[QUERY, texts(panel.get_xticklabels())])
+    error, novelty = draw(pl.trust, adata)
+    np.testing.assert_allclose([bar.get_width() for bar in error.patches], result["trust"]["expected_error"])
+    np.testing.assert_allclose([bar.get_width() for bar in novelty.patches], result["trust"]["novelty"])
+    assert texts(novelty.texts) == result["trust"]["verdict"].tolist()
+
+
+def test_neuron_and_loss_are_the_stored_ones(adata):
+    sources, mapping, own = draw(pl.neuron, adata, 4, query="type3")
+    table = adata.uns["ntnet"]["neurons"].query("population == 'type3' and neuron == 4")
+    np.testing.assert_allclose(mapping.lines[1].get_xydata(), table[["source_control", "source_treated"]])
+    groups = ["source_control", "source_treated", "query_control", "query_predicted"]
+    for histogram, group in zip([*sources.patches, *own.patches], groups, strict=True):
+        shares, edges, _ = histogram.get_data()
+        assert shares.sum() == pytest.approx(1)
+        assert shares @ (edges[1:] + edges[:-1]) / 2 == pytest.approx(
+            table[group].mean(), abs=float(edges[1] - edges[0])
+        )
+    (line,) = draw(pl.loss, adata)[0].lines
+    np.testing.assert_allclose(line.get_ydata(), adata.uns["ntnet"]["loss"].query("population == 'type0'")["loss"])
+
+
+def test_dose_response_follows_the_model_and_the_truth(screen):
+    adata, model = screen
+    truth = adata.varm["log_fold_change"][:, 1, -1]
+    gene = adata.var_names[np.argmax(truth * (np.ravel(adata.X.mean(0)) > 1))]
+    (panel,) = draw(pl.dose_response, adata, model, gene, query="type1")
+    *marks, curve, observed = panel.lines
+    assert [line.get_xdata()[0] for line in marks] == list(observed.get_xdata()) == [0.1, 1, 10]
+    assert panel.get_xscale() == "log"
+    doses, change = curve.get_data()
+    assert len(doses) > 3
+    assert change[-1] > change[0] + 0.3
+    np.testing.assert_allclose(np.interp([0.1, 1, 10], doses, change), observed.get_ydata(), atol=0.25)
+
+
+def test_dose_response_of_controls_alone(screen):
+    adata, model = screen
+    controls = adata[adata.obs["condition"] == "control"].copy()
+    controls.obs = controls.obs[["cell_type"]]
+    assert legend(draw(pl.dose_response, controls, model)) == ["type0", "type1", "type2", "Dose in training"]
+    with pytest.raises(ValueError, match="dose_key"):
+        pl.dose_response(adata, None)
+
+
+def test_nothing_is_written_and_no_global_state_is_used(adata):
+    before, state = adata.copy(), np.random.get_state()[1].copy()  # noqa: NPY002
+    for plot in OF_CELLS + OF_TABLES:
+        draw(plot, adata)
+    assert repr(adata) == repr(before)
+    assert (before.X != adata.X).nnz == 0
+    pd.testing.assert_frame_equal(adata.obs, before.obs)
+    for name in ("scores", "trust", "weights", "neurons", "loss"):
+        pd.testing.assert_frame_equal(adata.uns["ntnet"][name], before.uns["ntnet"][name])
+    np.testing.assert_array_equal(np.random.get_state()[1], state)  # noqa: NPY002
+
+
+def test_a_reloaded_and_reordered_file_draws_the_same(adata, tmp_path):
+    adata.write_h5ad(tmp_path / "cells.h5ad")
+    loaded = ad.read_h5ad(tmp_path / "cells.h5ad")[::-1, :40:-1].copy()
+    for plot in OF_CELLS + OF_TABLES:
+        assert len(draw(plot, loaded)) == len(draw(plot, adata))
+        plt.close("all")
+    one, other = (draw(pl.response, each, ["gene50", "gene99"])[0] for each in (adata, loaded))
+    np.testing.assert_allclose(one.lines[1].get_xdata(), other.lines[1].get_xdata())
+
+
+def test_without_held_out_cells():
+    adata = toy()
+    adata = predict(
+        adata[(adata.obs["cell_type"] != "type0") | (adata.obs["condition"] == "control")].copy(), query=None
+    )
+    assert legend(draw(pl.embedding, adata)) == ["Control", "Predicted"]
+    assert legend(draw(pl.distributions, adata)) == ["Control", "Predicted", "Mean"]
+    assert legend(draw(pl.response, adata)) == ["Predicted, 90% interval"]
+    assert "Observed error" not in legend(draw(pl.trust, adata))
+    for plot in (pl.agreement, pl.scores):
+        with pytest.raises(ValueError, match="treated cells"):
+            plot(adata)
+
+
+def test_whole_samples():
+    adata = predict(toy(), query={"donor": ["donor1"]})
+    names = [f"type{number}, donor1" for number in range(5)]
+    assert [each.get_title() for each in draw(pl.embedding, adata, query={"donor": "donor1"})] == names
+    assert [each.get_title() for each in draw(pl.response, adata, query=["type4", names[1]])] == [names[4], names[1]]
+    assert texts(draw(pl.weights, adata, by="sample")[0].get_xticklabels()) == ["donor0", "donor2"]
+
+
+def test_labels_are_never_mathtext():
+    adata = toy()
+    adata.obs["cell_type"] = adata.obs["cell_type"].cat.rename_categories(lambda name: rf"$\nope{{ {name}$")
+    adata.obs["condition"] = adata.obs["condition"].cat.rename_categories({"treated": r"$\nope$"})
+    adata.var["symbol"] = [rf"$\nope_{number}$" for number in range(adata.n_vars)]
+    predict(adata, query=r"$\nope{ type0$")
+    for plot in OF_CELLS + OF_TABLES:
+        options = {"gene_symbols": "symbol"} if plot in (pl.agreement, pl.distributions, pl.response) else {}
+        draw(plot, adata, **options)[0].figure.draw_without_rendering()
+    assert draw(pl.distributions, adata, r"$\nope_3$", gene_symbols="symbol")[0].get_title() == r"\$\nope_3\$"
+
+
+def test_ax_and_show(adata, monkeypatch):
+    shown = []
+    monkeypatch.setattr(plt, "show", lambda: shown.append(True))
+    _, axes = plt.subplots(1, 2)
+    assert pl.embedding(adata, ax=axes) == list(axes)
+    assert pl.loss(adata, ax=axes[0]) is axes[0]
+    assert not shown
+    assert len(plt.get_fignums()) == 1
+    assert pl.embedding(adata) is None
+    assert shown
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda adata: pl.embedding(toy()), KeyError, "Run ntsc.tl.ntnet_predict"),
+        (lambda adata: pl.embedding(adata, query="type1"), ValueError, "Valid: 'type0', 'type3'"),
+        (lambda adata: pl.embedding(adata, basis="tsne"), ValueError, "Unknown basis"),
+        (lambda adata: pl.embedding(adata, max_cells=0), ValueError, "max_cells"),
+        (lambda adata: pl.embedding(adata, ax=plt.gca()), ValueError, "2 panels"),
+        (lambda adata: pl.embedding(adata, query={"donor": "donor0"}), KeyError, "cell_type"),
+        (lambda adata: pl.distributions(adata, "GENE1"), ValueError, "Did you mean 'gene1'"),
+        (lambda adata: pl.scores(adata, "mdd"), ValueError, "Did you mean 'mmd'"),
+        (lambda adata: pl.scores(adata.obs), ValueError, "needs the columns"),
+        (lambda adata: pl.neuron(adata, 100), ValueError, "0 to 99"),
+        (lambda adata: pl.weights(adata, by="sample"), ValueError, "sample_key"),
+    ],
+)
+def test_mistakes_are_named(adata, call, error, message):
+    with pytest.raises(error, match=message):
+        call(adata)
