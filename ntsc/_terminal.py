@@ -1,0 +1,146 @@
+"""How the command line meets its user: checked destinations, plain text, and one line for each failure."""
+
+import errno
+import os
+import re
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ntsc._files import atomic, check_writable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_EXPECTED = (ValueError, KeyError, TypeError, OSError, MemoryError, ImportError)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# The library's messages name its keyword arguments, as in "Pass dose=.", where a command has options.
+_KEYWORD = re.compile(
+    r"\b(control|treated|query|dose|layer|scale|mask_var|(?:condition|celltype|sample|dose)_key)=(?=[ .,;]|$)"
+)
+
+
+def check_destinations(
+    inputs: Sequence[Path | None], *outputs: tuple[Path | None, Sequence[str]], overwrite: bool
+) -> None:
+    """Refuse any output, given with the suffixes that it may have, that is in the way of an input or of another."""
+    taken = [(path.expanduser(), "input") for path in inputs if path is not None]
+    for path, suffixes in outputs:
+        if path is None:
+            continue
+        path = path.expanduser()
+        for other, role in taken:
+            if _overlap(path, other):
+                raise ValueError(f"Writing '{path}' would change the {role} '{other}'. Choose another name.")
+        if suffixes and path.suffix.lower() not in suffixes:
+            raise ValueError(f"The output '{path}' must end in {' or '.join(suffixes)}.")
+        check_writable(path, overwrite=overwrite)
+        if not os.access(path.parent, os.W_OK | os.X_OK):
+            raise PermissionError(f"The folder '{path.parent}' cannot be written to. Write somewhere else.")
+        taken.append((path, "output"))
+
+
+def _overlap(first: Path, second: Path) -> bool:
+    def holds(outer: Path, inner: Path) -> bool:
+        places = (inner.resolve(), *inner.resolve().parents)
+        if not outer.exists():
+            return outer.resolve() in places
+        return any(place.exists() and place.samefile(outer) for place in places)
+
+    return holds(first, second) or holds(second, first)
+
+
+def printable(text: object) -> str:
+    """Text in which control characters, which a terminal would obey, are spelled out."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
+
+
+def print_table(title: str, table: "pd.DataFrame") -> None:
+    """Print the columns of `table` under `title`: text to the left, and numbers to the right."""
+    columns = []
+    for name, values in table.items():
+        numeric = values.dtype.kind in "iuf"
+        cells = [f"{value:.3f}" if isinstance(value, float) else printable(value) for value in values.tolist()]
+        cells = [printable(name), *("-" if numeric and cell == "nan" else cell for cell in cells)]
+        width = max(map(len, cells))
+        columns.append([cell.rjust(width) if numeric else cell.ljust(width) for cell in cells])
+    print(printable(title), *(f"  {'  '.join(row)}".rstrip() for row in zip(*columns, strict=True)), "", sep="\n")
+
+
+def write_csv(table: "pd.DataFrame", path: Path, *, overwrite: bool) -> None:
+    """Write `table`, with an apostrophe before each label that a spreadsheet would take for a formula."""
+
+    def as_text(value: object) -> object:
+        formula = isinstance(value, str) and re.match(r"[\t\r\n]|\s*[=+\-@]", value)
+        return f"'{value}" if formula else value
+
+    with atomic(path, overwrite=overwrite) as scratch:
+        table.astype(object).map(as_text).to_csv(scratch, index=False, lineterminator="\r\n")
+
+
+def run(command: Callable[[], object]) -> int:
+    """Run `command`, and return its exit status. ``NTSC_TRACEBACK=1`` lets its errors through."""
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with _stoppable(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: complain("warning", message)
+            command()
+            sys.stdout.flush()
+    except KeyboardInterrupt as interrupt:
+        complain("error", "Interrupted. No unfinished file was kept.")
+        return 128 + int(interrupt.args[0] if interrupt.args else signal.SIGINT)
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python would fail again in flushing at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except Exception as error:
+        if os.environ.get("NTSC_TRACEBACK"):
+            raise
+        complain("error", _explain(error))
+        return 1
+    return 0
+
+
+def complain(kind: str, message: object) -> None:
+    text = _KEYWORD.sub(lambda match: f"--{match[1].replace('_', '-')}", re.sub(r"\s*\n\s*", " ", str(message)))
+    print(f"ntsc: {kind}: {printable(text.replace('overwrite=True (--overwrite)', '--overwrite'))}", file=sys.stderr)
+
+
+def _explain(error: BaseException) -> str:
+    cause: BaseException | None = error
+    while cause is not None:
+        # After a failed write, HDF5 fails again in closing the file, with an error that hides the first.
+        if isinstance(cause, OSError) and cause.errno in _NO_ROOM:
+            return f"There is no room for the output ({os.strerror(cause.errno)}). Free space, or write elsewhere."
+        cause = cause.__context__
+    if isinstance(error, KeyError) and error.args:
+        return str(error.args[0])
+    if isinstance(error, _EXPECTED):
+        return str(error) or type(error).__name__
+    return f"{type(error).__name__}: {error} (set NTSC_TRACEBACK=1 to see where)"
+
+
+@contextmanager
+def _stoppable() -> Iterator[None]:
+    """Treat a request to terminate like Ctrl-C, so that unfinished files are cleared away."""
+
+    def interrupt(number: int, _: Any) -> None:
+        raise KeyboardInterrupt(number)
+
+    names = ("SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    # A signal that is ignored, as under nohup, stays ignored.
+    taken = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
