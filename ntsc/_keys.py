@@ -38,3 +38,22 @@ class PredictionKeys:
     @property
     def modelled(self) -> str:
         return f"{self.uns}_modelled"
+
+
+@dataclass(frozen=True)
+class ContextualKeys:
+    """Where `tl.contextual_effects` writes, for one `key_added`. `tl.contextual_networks` needs only that key."""
+
+    uns: str
+
+    @property
+    def effects(self) -> str:
+        return self.uns
+
+    @property
+    def weights(self) -> str:
+        return f"{self.uns}_weights"
+
+    @property
+    def refits(self) -> str:
+        return f"{self.uns}_refits"
