@@ -57,3 +57,9 @@ def distances(a: Arms, b: Arms) -> Tensor:
     noise = a.noise.sum(1)[:, None] + b.noise.sum(1)
     squared = torch.cdist(a.mean.double(), b.mean.double()).square().float()
     return torch.maximum(squared - noise, 0.05 * noise).clamp(min=1e-20)
+
+
+def noise_share(before: Arms, after: Arms, weights: Tensor) -> Tensor:
+    """How much of the weighted mean change sampling noise accounts for: about 1 if there is no response."""
+    energy = (weights @ (after.mean - before.mean)).square().sum()
+    return weights.square() @ (before.noise + after.noise).sum(1) / energy.clamp(min=1e-30)

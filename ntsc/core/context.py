@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ntsc.core.arms import Arms, distances
+from ntsc.core.arms import Arms, distances, noise_share
 from ntsc.core.guesses import Guesses
 from ntsc.core.uncertainty import ErrorModel, error_terms
 
@@ -28,6 +28,8 @@ class Forecast:
     """Of the true change of each gene's mean about the forecast one."""
     novelty: float
     """The distance to the nearest source, in units of the sources' distance from one another."""
+    noise_share: float
+    """Of the sources' mean change."""
     tested: bool
     """Whether enough sources could be left out to measure the error."""
 
@@ -44,6 +46,8 @@ class Context:
         self.n_groups = len(np.unique(groups))
         self.others = torch.as_tensor(groups[:, None] != groups, device=before.mean.device)
         self.between = distances(before, before)
+        # Where sources are all but identical, a distance must still stand out from that between their cells.
+        self.least_distance = 0.05 * before.variance.sum(1).mean() + 1e-20
         self.log_precision = -0.5 * (1 / before.size + 1 / after.size).log()
         self.power = self._choose_power() if self.n_groups >= FEWEST_GROUPS else 2.0 if same_kind else 1.0
 
@@ -62,8 +66,14 @@ class Context:
         blend = self._blend(relevance / relevance.sum())
         shift = self.guesses.make(own, self.before, self.after, weights) @ blend
         terms = error_terms(own, self.before, self.after, weights, shift.mean(0))
+        terms[:, :-1] *= self._remoteness(distance)
         return Forecast(
-            weights, shift, self.errors.variance(terms), self._novelty(distance), self.n_groups >= FEWEST_GROUPS
+            weights,
+            shift,
+            self.errors.variance(terms),
+            self._novelty(distance),
+            float(noise_share(self.before, self.after, weights)),
+            self.n_groups >= FEWEST_GROUPS,
         )
 
     def _weights(self, distance: Tensor, power: float, allowed: Tensor | None = None) -> Tensor:
@@ -115,9 +125,13 @@ class Context:
         ]
         return ErrorModel.fit(torch.stack(terms), after.mean - before.mean - changes, after.noise)
 
+    def _remoteness(self, distance: Tensor) -> float:
+        """How much farther its nearest source is from the query than it was from the sources left out; at least 1."""
+        usual = self.between.masked_fill(~self.others, torch.inf).min(1).values.mean()
+        return max(1.0, float((distance.min() / (usual + self.least_distance)).sqrt()))
+
     def _novelty(self, distance: Tensor) -> float:
         if len(self.before) < 2:
             return float("nan")
         typical = (self.between.sum() - self.between.trace()) / (len(self.before) * (len(self.before) - 1))
-        # Where the sources are all but identical, a difference must still stand out from that between cells.
-        return float((distance.min() / (typical + 0.05 * self.before.variance.sum(1).mean())).sqrt())
+        return float((distance.min() / (typical + self.least_distance)).sqrt())

@@ -6,16 +6,18 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ntsc.core.arms import Arms
+from ntsc.core.arms import Arms, noise_share
 from ntsc.core.cells import Cells, Matrix, stack
 from ntsc.core.molecules import MoleculeStep
 from ntsc.core.network import Network
-from ntsc.core.transport import BIN_CENTRES, QuantileMap, quantiles
+from ntsc.core.transport import BIN_CENTRES, QuantileMap, bin_means
 
 NETWORK_SHARE = 0.5
-"""The network's say in the mean change of molecules, against that of the regression over genes."""
+"""The network's say in each gene's change, against that of the regression over genes."""
 STATE_LEAN, EDIT_LEAN = 0.5, 2.0
 """How far a cell's state and its decoded edit steer molecules towards it."""
+FAINT = 0.5
+"""In units of the spread between cells."""
 
 
 class Edit(ABC):
@@ -52,7 +54,14 @@ class MoleculeEdit(Edit):
     """For RNA: the network and the regression set each gene's mean, and the network picks the cells that change."""
 
     def __init__(
-        self, network: Network, neuron_map: QuantileMap, sample: Cells, own: Arms, change: Tensor, gene_keys: Tensor
+        self,
+        network: Network,
+        neuron_map: QuantileMap,
+        sample: Cells,
+        own: Arms,
+        change: Tensor,
+        variance: Tensor,
+        gene_keys: Tensor,
     ) -> None:
         super().__init__(network, neuron_map)
         scores = network.project(sample.x)
@@ -61,7 +70,7 @@ class MoleculeEdit(Edit):
         change = change + NETWORK_SHARE * (network.expand(moved.mean(0)) - network.within_reach(change))
         start = own.mean[0]
         self.step = MoleculeStep.solve(
-            sample, self._lean(scores, moved), start, (start + change).clamp(min=0), gene_keys
+            sample, self._lean(scores, moved), start, (start + change).clamp(min=0), variance, gene_keys
         )
 
     def edit_tile(self, cells: Cells) -> Matrix:
@@ -75,10 +84,17 @@ class MoleculeEdit(Edit):
 class MarginalEdit(Edit):
     """For continuous data: the network moves each cell, and then each gene takes on its forecast distribution."""
 
-    def __init__(self, network: Network, neuron_map: QuantileMap, sample: Cells, goal: Tensor, floor: float) -> None:
+    def __init__(
+        self, network: Network, neuron_map: QuantileMap, sample: Cells, own: Arms, goal: Tensor, floor: float
+    ) -> None:
         super().__init__(network, neuron_map)
         self.floor = floor
-        self.gene_map = QuantileMap.between(quantiles(self._moved(sample), BIN_CENTRES), goal)
+        moved = bin_means(self._moved(sample))
+        if network.axes is not None:
+            # Among many genes the components pool evidence. On a small panel each marker knows best.
+            change = (goal - own.profile[0]).mean(0)
+            goal = goal.lerp(moved + change - network.within_reach(change), NETWORK_SHARE)
+        self.gene_map = QuantileMap.between(moved, goal)
 
     def edit_tile(self, cells: Cells) -> Matrix:
         return self.gene_map(self._moved(cells)).clamp_(min=self.floor).cpu().numpy()
@@ -91,25 +107,32 @@ class MarginalEdit(Edit):
 def mixed_shifts(own: Arms, before: Arms, after: Arms, weights: Tensor) -> Tensor:
     """The weighted mix of the sources' neuron maps, at the query's quantiles, less the part that is noise."""
     shifts = torch.tensordot(weights, QuantileMap.between(before.neurons, after.neurons).shift(own.neurons[0]), 1)
-    energy = (weights @ (after.mean - before.mean)).square().sum()
-    noise = weights.square() @ (before.noise + after.noise).sum(1)
-    return shifts * (1 - (noise / energy.clamp(min=1e-30)).square()).clamp(min=0)
+    return shifts * (1 - noise_share(before, after, weights).square()).clamp(min=0)
+
+
+def expected_variance(own: Arms, sources: Sequence[tuple[Arms, Arms, Tensor]]) -> Tensor:
+    """Each gene's variance under treatment: the sources', and more where the query varies more than they do."""
+    each = [w @ after.variance + (own.variance[0] - w @ before.variance).clamp(min=0) for before, after, w in sources]
+    return torch.stack(each).max(0).values
 
 
 def combine_changes(start: Tensor, changes: Sequence[Tensor], *, molecules: bool) -> Tensor:
-    """The change under several treatments that act independently. Losses of molecules multiply; all else adds."""
+    """The change under several treatments that act independently: fold changes multiply, and shifts add."""
     stacked = torch.stack(list(changes))
     if not molecules or len(changes) == 1:
         return stacked.sum(0)
-    surviving = (1 + stacked.clamp(max=0) / start.clamp(min=1e-12)).clamp(min=0).prod(0)
-    return (start + stacked.clamp(min=0).sum(0)) * surviving - start
+    # The offset keeps the fold change of a gene that is almost off within reason.
+    level = start.expm1() + 0.1
+    folds = ((start + stacked).clamp(min=0).expm1() + 0.1) / level
+    return (level * folds.prod(0) - 0.1).clamp(min=0).log1p() - start
 
 
 def keep_zeros(goal: Tensor, own: Arms, sources: Sequence[tuple[Arms, Arms, Tensor]]) -> Tensor:
-    """Set the lowest quantiles of `goal` to exactly zero: as many as the query has, changed as the sources' were."""
+    """Set faint low quantiles of `goal` to exactly zero: as many as the query has, changed as the sources' were."""
 
     def zeros(arms: Arms) -> Tensor:
         return (arms.profile == 0).float().mean(1)
 
     share = zeros(own)[0] + sum(weights @ (zeros(after) - zeros(before)) for before, after, weights in sources)
-    return goal.masked_fill(goal.new_tensor(BIN_CENTRES)[:, None] < share, 0).clamp(min=0)
+    faint = goal < FAINT * own.variance[0].mean().sqrt()
+    return goal.masked_fill(faint & (goal.new_tensor(BIN_CENTRES)[:, None] < share), 0).clamp(min=0)

@@ -28,8 +28,9 @@ class Fingerprints:
     def of(cls, cells: Cells, variance: np.ndarray) -> "Fingerprints":
         """Group the most variable genes into bands that two different cells will not share by chance."""
         candidates = np.argsort(-variance, kind="stable")[:MOST_GENES]
-        values = np.sort(_content(cells[:: max(1, len(cells) // 256)], candidates), axis=0)
-        ties = [np.square(np.unique(gene, return_counts=True)[1]).sum() / len(gene) ** 2 for gene in values.T]
+        values = _content(cells[:: max(1, len(cells) // 256)], candidates)
+        repeats = [np.unique(gene, return_counts=True)[1] for gene in values.T]
+        ties = [(count @ (count - 1) + 2) / (len(values) * (len(values) - 1) + 2) for count in repeats]
         bits = np.cumsum(np.append(0, -np.log2(ties)))
         number = (bits[:-1] // BITS_PER_BAND).astype(np.int64)
         bands = np.full(len(variance), -1)
@@ -45,9 +46,9 @@ class Fingerprints:
 
 
 def _content(cells: Cells, genes: np.ndarray) -> np.ndarray:
-    """Whole numbers that normalisation does not change: molecules, or else values to three decimals."""
+    """Whole numbers that normalisation does not change: molecules, or else values to four decimals."""
     cells = cells.genes(genes)
-    whole = with_values(cells.x, molecule_counts(cells)).toarray() if sp.issparse(cells.x) else cells.x * 1e3
+    whole = with_values(cells.x, molecule_counts(cells)).toarray() if sp.issparse(cells.x) else cells.x * 1e4
     return np.rint(np.nan_to_num(whole).clip(-1e18, 1e18)).astype(np.int64)
 
 

@@ -1,5 +1,6 @@
 """Carrying out a change of RNA expression by adding and removing whole molecules."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -31,15 +32,22 @@ class MoleculeStep:
     start: Tensor
     goal: Tensor
     gene_keys: Tensor
+    scatter: Tensor
+    """How much of their full scatter between cells the gains have."""
     strength: Tensor
 
     @classmethod
-    def solve(cls, cells: Cells, lean: Tensor, start: Tensor, goal: Tensor, gene_keys: Tensor) -> "MoleculeStep":
+    def solve(
+        cls, cells: Cells, lean: Tensor, start: Tensor, goal: Tensor, variance: Tensor, gene_keys: Tensor
+    ) -> "MoleculeStep":
         """Find by bisection the strength at which the draws of `cells` change each mean as much as is wanted.
 
         `lean` is, for each cell and gene, how much more than average the network expects the cell to have.
         """
-        step = cls(start, goal, gene_keys, torch.zeros_like(start))
+        # Strongly induced genes saturate, so their gains may scatter only as far as the expected `variance` allows.
+        full = (lean.square().mean(0) + (BURSTINESS * math.pi) ** 2 / 3) * (-goal).expm1().square()
+        scatter = (variance / full.clamp(min=1e-20)).sqrt().clamp(0.1, 1)
+        step = cls(start, goal, gene_keys, scatter, torch.zeros_like(start))
         level, base, push, worth = step._prepare(cells, lean)
         wanted, sign = (goal - start).abs(), (goal - start).sign()
         gained = (goal.expm1() - start.expm1()) / (push * worth).mean(0).clamp(min=1e-20)
@@ -75,9 +83,12 @@ class MoleculeStep:
         base, burst = uniform_pairs(keys, self.gene_keys)
         rises = self.goal > self.start
         losses = -counts * (-lean.view(-1)[positions]).clamp_(-1.5, 1.5).exp_()
-        expected = torch.add(lean, level, alpha=OWN_LEVEL).add_(self.goal - OWN_LEVEL * self.start)
+        expected = torch.add(lean, level, alpha=OWN_LEVEL).mul_(self.scatter)
+        expected.add_(self.goal - OWN_LEVEL * self.start * self.scatter)
         push = expected.clamp_(0, 20).exp_().add_(0.02 * self.goal - 1)
-        push.mul_(burst.logit_().mul_(BURSTINESS).exp_()).mul_(rises.float()).mul_(torch.where(unit > 0, 1 / unit, 0))
+        push.mul_(burst.logit_().mul_(BURSTINESS * self.scatter).exp_()).mul_(rises.float()).mul_(
+            torch.where(unit > 0, 1 / unit, 0)
+        )
         push.put_(positions, losses * ~rises[positions % x.shape[1]], accumulate=True)
         return level, base.put_(positions, counts, accumulate=True), push, worth
 

@@ -18,6 +18,14 @@ def quantiles(x: Tensor, levels: tuple[float, ...]) -> Tensor:
     return torch.lerp(below, above, position.frac().to(x.dtype)[:, None])
 
 
+def bin_means(x: Tensor) -> Tensor:
+    """The mean of each column within each of the bins of `BIN_CENTRES`. Unlike quantiles, these weigh a long tail."""
+    running = torch.nn.functional.pad(x.T.contiguous().sort().values.double().cumsum(1), (1, 0))
+    edges = torch.linspace(0, len(x), len(BIN_CENTRES) + 1, dtype=torch.float64, device=x.device)
+    at_edges = torch.lerp(running[:, edges.floor().long()], running[:, edges.ceil().long()], edges.frac())
+    return (at_edges.diff() / edges.diff()).T.to(x.dtype).contiguous()
+
+
 def interpolate(x: Tensor, knots: Tensor, values: Tensor) -> Tensor:
     """Interpolate each column of `x` linearly between its knots, and hold the end values beyond them.
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from ntsc.core.arms import Arms
 
 # The weight of each of `error_terms` where no source can be left out, and how many genes' evidence that is worth.
-PRIOR = (0.1, 0.5, 0.005, 1.0)
+PRIOR = (0.02, 0.05, 0.3, 0.1, 0.005, 1.0)
 PRIOR_GENES = 10
 
 
@@ -16,11 +16,11 @@ def error_terms(own: Arms, before: Arms, after: Arms, weights: Tensor, change: T
     """Genes by causes of error: the size of the change, the sources' disagreement, the gene's variance, and noise."""
     changes, noise = after.mean - before.mean, before.noise + after.noise
     heard = (weights > 0).float()
-    broad = (weights + heard / heard.sum()) / 2
-    disagreement = (broad @ ((changes - change).square() - noise)).clamp(min=0)
+    near, far = (torch.stack([weights, heard / heard.sum()]) @ ((changes - change).square() - noise)).clamp(min=0)
     variance = (own.variance[0] + weights @ after.variance) / 2
     control_noise = (own.variance[0] + weights @ before.variance) / (2 * own.size)
-    return torch.stack([change.square(), disagreement, variance, control_noise + weights.square() @ noise], -1)
+    size = [change.square(), change.abs() * variance.sqrt()]
+    return torch.stack([*size, near, far, variance, control_noise + weights.square() @ noise], -1)
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class ErrorModel:
             observed_noise.flatten(),
         )
         weights = prior = terms.new_tensor(PRIOR)
-        for _ in range(12):
+        for _ in range(20):
             variance = (terms @ weights + observed_noise).clamp(min=1e-30)
             surprise = (errors / variance).clamp(max=9)
             seen, expected = (surprise / variance) @ terms * weights, (1 / variance) @ terms * weights

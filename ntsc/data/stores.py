@@ -1,5 +1,6 @@
 """Opening .h5ad files and zarr stores without loading their matrices, and writing them block by block."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,7 @@ import scipy.sparse as sp
 import zarr
 from anndata import AnnData
 
-from ntsc._files import PathLike, atomic
+from ntsc._files import PathLike, atomic, check_writable
 from ntsc.core.cells import Matrix
 
 CHUNK_ENTRIES = 2**20
@@ -21,7 +22,7 @@ CHUNK_ENTRIES = 2**20
 def open_backed(path: PathLike) -> AnnData:
     """Open an ``.h5ad`` file or a zarr store for reading, with ``X`` and the layers left on disk.
 
-    Only ``obs`` and ``var`` are loaded. ntsc's tools read the rest block by block, so it may be larger than memory.
+    Only ``obs``, ``var`` and ``uns`` are loaded. The tools read a matrix in blocks, so it may be larger than memory.
     A file in the layout of anndata before 0.8 is loaded whole.
     """
     path = Path(path).expanduser()
@@ -32,6 +33,7 @@ def open_backed(path: PathLike) -> AnnData:
         if "encoding-type" not in root.attrs and "obs" in root:
             return ad.read_zarr(path) if path.is_dir() else ad.read_h5ad(path)
         obs, var = ad.io.read_elem(root["obs"]), ad.io.read_elem(root["var"])
+        uns = ad.io.read_elem(root["uns"]) if "uns" in root else {}
     except (OSError, KeyError, ValueError) as error:
         raise ValueError(f"'{path}' is not a whole .h5ad file or AnnData zarr store ({error}).") from error
 
@@ -39,7 +41,7 @@ def open_backed(path: PathLike) -> AnnData:
         return element if hasattr(element, "dtype") else ad.io.sparse_dataset(element)
 
     layers = {name: on_disk(root["layers"][name]) for name in root.get("layers", ())}
-    return AnnData(on_disk(root["X"]) if "X" in root else None, obs=obs, var=var, layers=layers)
+    return AnnData(on_disk(root["X"]) if "X" in root else None, obs=obs, var=var, uns=uns, layers=layers)
 
 
 class BlockWriter:
@@ -57,7 +59,7 @@ class BlockWriter:
             ad.io.sparse_dataset(self.root["X"]).append(block)
         else:
             # 64-bit row pointers, or the matrix would overflow at two billion values.
-            options = {"indptr_dtype": "int64", "chunks": (CHUNK_ENTRIES,)}
+            options = {"indptr_dtype": "int64", "chunks": (min(CHUNK_ENTRIES, max(block.nnz // 4, 1024)),)}
             ad.io.write_elem(self.root, "X", block, dataset_kwargs=options)
         self.written += block.shape[0]
 
@@ -83,6 +85,21 @@ def check_suffix(path: PathLike) -> bool:
     return suffix == ".zarr"
 
 
+def check_output(path: PathLike, adata: AnnData, *, overwrite: bool) -> None:
+    """Refuse a destination that cannot be written, or that `adata` is being read from."""
+    check_suffix(path)
+    path = check_writable(path, overwrite=overwrite)
+    for x in (adata.X, *adata.layers.values()) if path.exists() else ():
+        element = getattr(x, "group", x)
+        source = (
+            element.file.filename
+            if isinstance(element, h5py.HLObject)
+            else getattr(getattr(element, "store", None), "root", None)
+        )
+        if source is not None and Path(source).exists() and path.samefile(source):
+            raise ValueError(f"The output '{path}' is the input. Write the prediction to another file.")
+
+
 @contextmanager
 def block_writer(path: PathLike, shape: tuple[int, int], *, overwrite: bool) -> Iterator[BlockWriter]:
     """Write a store that appears at `path` only once it is complete."""
@@ -90,5 +107,9 @@ def block_writer(path: PathLike, shape: tuple[int, int], *, overwrite: bool) -> 
         if check_suffix(path):
             yield BlockWriter(zarr.open_group(scratch, mode="w", zarr_format=ad.settings.zarr_write_format), shape)
         else:
-            with h5py.File(scratch, "w") as file:
+            # HDF5 empties its caches in destructors, where a full disk would crash the process. So it gets none.
+            access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+            access.set_cache(0, 0, 0, 0)
+            access.set_sieve_buf_size(0)
+            with h5py.File(h5py.h5f.create(os.fsencode(scratch), fapl=access)) as file:
                 yield BlockWriter(file, shape)

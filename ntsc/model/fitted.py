@@ -12,7 +12,7 @@ from ntsc.core.arms import Arms
 from ntsc.core.cells import Cells
 from ntsc.core.fingerprint import Fingerprints
 from ntsc.core.network import Network
-from ntsc.core.transport import BIN_CENTRES, quantiles
+from ntsc.core.transport import bin_means, quantiles
 from ntsc.data.design import Design, usable_pairs
 from ntsc.data.labels import Columns
 from ntsc.data.reference import Reference
@@ -107,7 +107,7 @@ def describe(
         return torch.as_tensor(np.stack([getattr(arm, name)[active] for arm in summaries]), device=network.device)
 
     def gene_quantiles(cells: Cells) -> torch.Tensor:
-        return quantiles(torch.as_tensor(cells.x, device=network.device), BIN_CENTRES)
+        return bin_means(torch.as_tensor(cells.x, device=network.device))
 
     mean = gathered("mean")
     return Arms(

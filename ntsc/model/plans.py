@@ -12,7 +12,16 @@ from torch import Tensor
 from ntsc.core.arms import Arms
 from ntsc.core.cells import Matrix, stack, to_csr, to_dense, with_values
 from ntsc.core.context import Forecast
-from ntsc.core.edits import DecoderEdit, Edit, MarginalEdit, MoleculeEdit, combine_changes, keep_zeros, mixed_shifts
+from ntsc.core.edits import (
+    DecoderEdit,
+    Edit,
+    MarginalEdit,
+    MoleculeEdit,
+    combine_changes,
+    expected_variance,
+    keep_zeros,
+    mixed_shifts,
+)
 from ntsc.core.transport import QuantileMap, pool_percentiles
 from ntsc.data.labels import name_keys
 from ntsc.data.matrix import check_memory
@@ -54,12 +63,13 @@ def plan(inputs: Inputs, arm: int, fitted: Fitted, sources: Sequence[Sources]) -
         pairs = [(each.before, each.after, weight) for each, weight in zip(sources, weights, strict=True)]
         neuron_map = QuantileMap(own.neurons[0], torch.stack([mixed_shifts(own, *pair) for pair in pairs]).sum(0))
         if scale.molecules:
-            edit = MoleculeEdit(network, neuron_map, sample, own, shift[0], _gene_keys(inputs, fitted))
+            edit = MoleculeEdit(
+                network, neuron_map, sample, own, shift[0], expected_variance(own, pairs), _gene_keys(inputs, fitted)
+            )
         else:
             goal = (own.profile[0] + shift).sort(0).values
-            edit = MarginalEdit(
-                network, neuron_map, sample, keep_zeros(goal, own, pairs) if scale.nonnegative else goal, scale.floor
-            )
+            goal = keep_zeros(goal, own, pairs) if scale.nonnegative else goal
+            edit = MarginalEdit(network, neuron_map, sample, own, goal, scale.floor)
     return Plan(edit, fitted.active, own, sources, forecasts, weights, shift.mean(0))
 
 

@@ -9,7 +9,7 @@ import torch
 from anndata import AnnData
 
 from ntsc import __version__
-from ntsc._files import PathLike, check_writable
+from ntsc._files import PathLike
 from ntsc._keys import FORMAT_VERSION, PredictionKeys, check_key
 from ntsc._settings import logger, progress
 from ntsc.core.cells import Matrix, stack
@@ -17,7 +17,7 @@ from ntsc.data.annotate import predicted_cells
 from ntsc.data.design import Selection
 from ntsc.data.labels import Columns, as_label
 from ntsc.data.scale import ScaleName
-from ntsc.data.stores import block_writer, check_suffix
+from ntsc.data.stores import block_writer, check_output
 from ntsc.model import NTNet
 from ntsc.model.fitted import Fitted
 from ntsc.model.inputs import Inputs, check_shared_genes, for_model, for_training
@@ -122,10 +122,9 @@ def ntnet_predict(
         ``neurons`` and ``loss``.
     """
     check_key(key_added)
-    if output is not None:
-        check_suffix(output)
-        check_writable(output, overwrite=overwrite)
     check_copy(adata, copy=copy)
+    if output is not None:
+        check_output(output, adata, overwrite=overwrite)
     if model is not None:
         _check_model(model, mask_var)
         dose_key = dose_key or (

@@ -8,7 +8,8 @@ from ntsc.core.context import FEWEST_GROUPS
 from ntsc.model.plans import Plan
 
 GOOD_ERROR, POOR_ERROR = 0.4, 0.8
-GOOD_NOVELTY, POOR_NOVELTY = 1.0, 1.5
+MOSTLY_NOISE = 0.75
+GOOD_NOVELTY, POOR_NOVELTY = 1.0, 1.3
 
 
 def judge(response: pd.DataFrame, plans: list[Plan], sizes: np.ndarray) -> pd.DataFrame:
@@ -26,6 +27,8 @@ def judge(response: pd.DataFrame, plans: list[Plan], sizes: np.ndarray) -> pd.Da
 
     if novelty > POOR_NOVELTY:
         verdict, reason = "poor", "its control cells are unlike those of every source"
+    elif min(each.noise_share for plan in plans for each in plan.forecasts) > MOSTLY_NOISE:
+        verdict, reason = "poor", "the sources hardly respond beyond sampling noise, so it is close to no change"
     elif np.isnan(expected):
         verdict, reason = "unknown", f"too few sources to tell: it takes {FEWEST_GROUPS} that can be left out in turn"
     elif expected > POOR_ERROR:

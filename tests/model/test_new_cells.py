@@ -1,0 +1,167 @@
+import anndata as ad
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from support import KEYS, QUERY, cells, counts, dense, log_normalised, logged, markers, run, score, without_held_out
+
+import ntsc
+
+
+def fitted_without_query(adata, **options):
+    return ntsc.NTNet().fit(adata[adata.obs["cell_type"] != QUERY], *KEYS, **options)
+
+
+def controls(adata):
+    return adata[cells(adata)].copy()
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fitted_without_query(counts())
+
+
+@pytest.fixture(scope="module")
+def expected(model):
+    return dense(model.predict(controls(counts())).X)
+
+
+def test_fit_then_predict_is_the_main_job():
+    visible = without_held_out(counts())
+    np.testing.assert_array_equal(dense(ntsc.NTNet().fit(visible, *KEYS).predict(controls(visible)).X), run(visible))
+
+
+def test_a_population_that_training_never_saw(model, expected):
+    adata = counts()
+    np.testing.assert_array_equal(run(adata, model=model), expected)
+    assert score(adata, "change_error") < 0.5
+    assert adata.uns["ntnet"]["params"]["query_in_training"] is False
+
+
+def test_only_controls_are_predicted_whatever_their_companions(model, expected):
+    adata = counts()
+    everyone = model.predict(adata)
+    assert everyone.n_obs == (adata.obs["condition"] == "control").sum()
+    np.testing.assert_array_equal(dense(everyone[everyone.obs["cell_type"] == QUERY].X), expected)
+    with pytest.raises(ValueError, match="No cell is labelled 'control'"):
+        model.predict(adata[adata.obs["condition"] == "treated"])
+
+
+def test_cells_without_labels_are_one_population_of_controls(model, expected):
+    bare = controls(counts())
+    bare.obs = bare.obs[[]]
+    with pytest.warns(UserWarning, match="one population"):
+        predicted = model.predict(bare)
+    assert np.corrcoef(dense(predicted.X).mean(0), expected.mean(0))[0, 1] > 0.99
+    assert set(predicted.obs["condition"]) == {"treated"}
+
+
+def test_genes_are_matched_by_name_and_others_pass_through(model, expected):
+    adata = controls(counts())
+    extra = ad.AnnData(sp.csr_matrix(np.full((adata.n_obs, 1), 900, dtype="f")), obs=adata.obs)
+    predicted = dense(model.predict(ad.concat([extra, adata[:, ::-1]], axis=1, merge="same")).X)
+    np.testing.assert_array_equal(predicted[:, :0:-1], expected)
+    assert (predicted[:, 0] == 900).all()
+
+
+@pytest.mark.parametrize("make", [counts, logged, markers])
+def test_a_few_missing_genes_are_reported(make):
+    adata = make()
+    model, fewer = fitted_without_query(adata), adata[:, np.arange(adata.n_vars) % 20 != 5].copy()
+    with pytest.warns(UserWarning, match="missing.*5'"):
+        run(fewer, model=model)
+    run(adata, model=model)
+    assert score(fewer, "change_error") < score(adata, "change_error") + 0.05
+    assert sorted(fewer.uns["ntnet"]["params"]["missing_genes"]) == sorted(adata.var_names[5::20])
+
+
+def test_too_many_missing_genes_or_other_names_are_refused(model):
+    adata = controls(counts())
+    with pytest.raises(ValueError, match="100 of the model's 250 genes are missing"):
+        model.predict(adata[:, 100:])
+    adata.var_names = [f"ENSG{i:011}" for i in range(adata.n_vars)]
+    with pytest.raises(ValueError, match="another naming scheme"):
+        model.predict(adata)
+
+
+@pytest.mark.parametrize("total", [100, 1e4])
+def test_log_data_is_converted_for_a_model_of_counts(model, expected, total):
+    adata = controls(counts())
+    sizes = dense(adata.X).sum(1, keepdims=True)
+    adata.X = log_normalised(adata.X, total)
+    molecules = np.expm1(model.predict(adata).X) / total * sizes
+    assert np.isclose(molecules, expected, atol=0.01).mean() > 0.995
+
+
+def test_counts_are_converted_for_a_model_of_log_data():
+    adata = counts()
+    predicted = run(adata, model=fitted_without_query(logged()))
+    np.testing.assert_array_equal(predicted, np.rint(predicted))
+    assert score(adata, "change_error") < 0.5
+
+
+@pytest.mark.parametrize(
+    ("make", "change"),
+    [
+        (counts, lambda x: (x - x.mean(0)) / (x.std(0) + 1e-9)),
+        (counts, lambda x: log_normalised(x) / np.log(2)),
+        (logged, np.expm1),
+        (logged, lambda x: x - x.mean(0)),
+        (markers, lambda x: 5 * np.sinh(x)),
+        (markers, lambda x: (x - x.mean(0)) / x.std(0)),
+    ],
+)
+def test_a_scale_that_cannot_be_converted_is_refused(make, change):
+    adata = controls(make())
+    adata.X = change(dense(adata.X))
+    with pytest.raises(ValueError, match=r"not on the model's scale|not logged"):
+        fitted_without_query(make()).predict(adata)
+
+
+@pytest.mark.filterwarnings("ignore:.*genes are missing")
+@pytest.mark.parametrize("make", [counts, markers])
+def test_trained_cells_are_known_by_their_content(make):
+    adata = make()
+    model = ntsc.NTNet().fit(adata, *KEYS)
+    disguised = adata[::-2, :0:-1].copy()
+    disguised.obs_names = [f"new{i}" for i in range(disguised.n_obs)]
+    disguised.obs["cell_type"] = disguised.obs["cell_type"].astype(str) + "b"
+    if make is counts:
+        disguised.X = log_normalised(disguised.X, 1e4)
+    for data, query in ((adata, QUERY), (disguised, f"{QUERY}b")):
+        with pytest.raises(ValueError, match="trained on the treated cells"):
+            run(data, query, model=model)
+
+
+@pytest.mark.parametrize("make", [counts, markers])
+def test_new_cells_with_the_same_labels_and_names_are_scored(make):
+    adata = make()
+    first, second = adata[::2].copy(), adata[1::2].copy()
+    second.obs_names = first.obs_names
+    run(second, None, model=ntsc.NTNet().fit(first, *KEYS))
+    assert score(second, "change_error") < 0.6
+
+
+def test_the_layer_is_remembered(expected):
+    adata = logged()
+    adata.layers["counts"] = counts().X
+    np.testing.assert_array_equal(
+        dense(fitted_without_query(adata, layer="counts").predict(controls(adata)).X), expected
+    )
+
+
+def test_decode_undoes_encode_in_the_order_of_the_genes():
+    adata = markers()
+    model = ntsc.NTNet().fit(adata, *KEYS)
+    codes = model.encode(adata)
+    assert codes.shape == (adata.n_obs, 100)
+    assert list(model.genes) == list(adata.var_names)
+    assert np.square(model.decode(codes) - adata.X).mean() < 0.05 * adata.X.var()
+    np.testing.assert_array_equal(model.encode(adata[::-3, ::-1]), codes[::-3])
+    with pytest.raises(ValueError, match="cells by 100 neurons"):
+        model.decode(codes[:, :5])
+
+
+@pytest.mark.parametrize("setting", [{"steps": 0}, {"hidden": ()}, {"learning_rate": -1}, {"batch_size": 1.5}])
+def test_bad_settings_are_named(setting):
+    with pytest.raises(ValueError, match=next(iter(setting))):
+        ntsc.NTNet(**setting)
