@@ -1,5 +1,6 @@
 """The options that several commands share, and their translation into keyword arguments."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -19,7 +20,7 @@ class Common:
     """cpu, cuda or cuda:N. auto takes a GPU if there is one."""
 
     def __post_init__(self) -> None:
-        ntsc.settings.progress = not self.quiet
+        ntsc.settings.progress = not self.quiet and sys.stderr.isatty()
 
 
 @Parameter(name="*")

@@ -1,28 +1,14 @@
 """A stored result in short, as the command line and the report show it."""
 
-from pathlib import Path
 from typing import Any
 
-import anndata as ad
-import h5py
 import pandas as pd
-import zarr
 from anndata import AnnData
 
 import ntsc
-from ntsc._files import PathLike
 from ntsc.get._stored import stored
 
 HEADLINE_METRICS = ("mmd", "mmd_degs", "change_error")
-
-
-def read_results(path: PathLike) -> AnnData:
-    """Open a file that :func:`ntsc.tl.ntnet_predict` streamed to, with its tables in ``uns`` and its cells on disk."""
-    adata, path = ntsc.open_backed(path), Path(path).expanduser()
-    root: Any = zarr.open_group(path, mode="r") if path.is_dir() else h5py.File(path, "r")
-    if "uns" in root:
-        adata.uns = ad.io.read_elem(root["uns"])
-    return adata
 
 
 def find_result(adata: AnnData, key: str) -> dict[str, Any]:

@@ -236,9 +236,7 @@ def _given(**options: Any) -> dict[str, Any]:
 
 def _stream(adata: "AnnData", output: Path, report: Path | None, common: Common, **options: Any) -> None:
     ntsc.tl.ntnet_predict(adata, **options, device=common.device, output=output, overwrite=common.overwrite)
-    from ntsc._summary import read_results
-
-    _conclude(read_results(output), "ntnet", common, report, output)
+    _conclude(ntsc.open_backed(output), "ntnet", common, report, output)
 
 
 def _conclude(

@@ -14,10 +14,10 @@ from matplotlib import pyplot as plt
 
 from ntsc import pl
 from ntsc._files import PathLike, atomic, check_writable
-from ntsc._summary import find_result, read_results, summary
+from ntsc._summary import find_result, summary
 from ntsc.pl._result import Result
 
-__all__ = ["read_results", "write_report"]
+__all__ = ["write_report"]
 
 _MOST_PANELS, _MOST_ROWS = 12, 60
 _DPI = 130

@@ -7,6 +7,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.image import imread
 
 import ntsc
 from ntsc.cli import main
@@ -120,6 +121,11 @@ def test_reproduce(capsys):
     expected = ntsc.experiments.table2([2], methods=["pooled_shift"], seeds=1)
     np.testing.assert_allclose(pd.read_csv("table.csv")["value"], expected["value"])
     assert f"{expected['value'].iloc[0]:.3f}" in capsys.readouterr().out
+
+
+def test_reproduce_draws_figure3():
+    assert main(["reproduce", "figure3", "--seeds", "1", "-o", "figure.png"]) == 0
+    assert imread("figure.png").std() > 0.05
 
 
 def test_reproduce_on_a_local_file(data_dir, capsys):

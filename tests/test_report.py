@@ -6,7 +6,7 @@ import pytest
 from matplotlib import pyplot as plt
 
 import ntsc
-from ntsc.report import read_results, write_report
+from ntsc.report import write_report
 
 LABEL = "<b>T & NK</b> $x_$ é"
 
@@ -53,7 +53,7 @@ def test_a_prediction_with_its_labels_as_text(adata, tmp_path):
 def test_a_streamed_file_without_scores(adata, tmp_path):
     adata = adata[(adata.obs["cell_type"] != LABEL) | (adata.obs["condition"] == "control")].copy()
     ntsc.tl.ntnet_predict(adata, "condition", "cell_type", output=tmp_path / "cells.zarr")
-    write_report(read_results(tmp_path / "cells.zarr"), tmp_path / "page.html", title="Mine")
+    write_report(ntsc.open_backed(tmp_path / "cells.zarr"), tmp_path / "page.html", title="Mine")
     page = Page(tmp_path / "page.html")
     assert {"Mine", "No scores", LABEL} <= set(page.texts)
     assert list(page.images) == ["Trust", "Response", "Sources"]

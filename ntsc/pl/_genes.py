@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 from ntsc import get
 from ntsc._errors import check_choice
 from ntsc.core.cells import to_dense
-from ntsc.pl._figure import BLACK, GREY, AxesLike, Drawn, dot, finish, legend, panels, plain
+from ntsc.pl._figure import BLACK, GREY, LONGEST_LABEL, AxesLike, Drawn, dot, finish, legend, panels, plain
 from ntsc.pl._labels import label_points
 from ntsc.pl._result import ORIGIN_NAMES, Result, check_count, find_genes, gene_labels, largest, moments, query_names
 
@@ -167,7 +167,8 @@ def response(
     rows = pd.Series(table.index).groupby(query_names(table)).indices
     cells = result.cells(max_cells) if result.has_cells and len(result.table("scores")) else {}
     count = min(n_genes, len(labels)) if named is None else len(named)
-    axes = panels(len(result.queries), ax, size=(3.3, 1.0 + 0.19 * count))
+    longest = min(LONGEST_LABEL, np.quantile([len(label) for label in labels], 0.9))
+    axes = panels(len(result.queries), ax, size=(2.8 + 0.075 * longest, 1.0 + 0.19 * count))
     for panel, name in zip(axes, result.queries, strict=True):
         change, lower, upper = table.iloc[rows[name]][["change", "lower", "upper"]].to_numpy().T
         top = largest(change, n_genes)

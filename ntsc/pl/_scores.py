@@ -78,7 +78,7 @@ def scores(
     colours = category_colours(owner, celltype_key, groups) if few else dict.fromkeys(groups, "0.3")
     offsets = dict(zip(groups, np.linspace(-0.3, 0.3, len(groups) + 2)[1:-1], strict=True))
 
-    axes = panels(len(chosen), ax, size=(2.6 + 1.2 / min(3, len(chosen)), max(2.2, 1.1 + 0.3 * len(methods))), ncols=3)
+    axes = panels(len(chosen), ax, size=(2.8 + 1.2 / min(3, len(chosen)), max(2.2, 1.1 + 0.3 * len(methods))), ncols=3)
     for panel, metric in zip(axes, chosen, strict=True):
         own = folds[folds["metric"] == metric]
         means = own.groupby("method")["value"].mean().reindex(methods)
