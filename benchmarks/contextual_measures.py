@@ -8,7 +8,8 @@ from sklearn.metrics import adjusted_rand_score, roc_auc_score
 import ntsc
 
 INTERFERON_GENES = "ISG15 ISG20 IFI6 IFIT1 IFIT2 IFIT3 IFITM3 OASL RSAD2 CXCL10 CXCL11 APOBEC3A".split()  # noqa: SIM905
-MONOCYTES, LYMPHOCYTES = ["CD14+Mono", "FCGR3A+Mono"], ["B", "CD4T", "CD8T", "NK"]
+MONOCYTES = ["CD14+ Monocytes", "FCGR3A+ Monocytes"]
+LYMPHOCYTES = ["B cells", "CD4 T cells", "CD8 T cells", "NK cells"]
 
 
 def effect_scores(adata: AnnData, seed: int) -> dict[str, float]:

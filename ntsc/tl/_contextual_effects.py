@@ -158,7 +158,7 @@ def contextual_effects(
     }
     effects, refit_weights = weights @ results["archetypes"], np.hstack([problem.weights(refit) for refit in refits])
     adata = adata.copy() if copy else adata
-    adata.obsm.update({keys.effects: effects, keys.weights: weights, keys.refits: refit_weights})
+    adata.obsm[keys.effects], adata.obsm[keys.weights], adata.obsm[keys.refits] = effects, weights, refit_weights
     adata.uns[keys.uns] = results
     logger.info("Chose the model %r; see obsm[%r] and uns[%r].", fit.model, keys.effects, keys.uns)
     return adata if copy else None

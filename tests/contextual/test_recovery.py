@@ -62,8 +62,8 @@ def test_one_network_where_only_the_means_differ(simulate):
     np.testing.assert_allclose(ntsc.get.contextual_network(adata, "kind", 0), adata.uns["truth"][0], atol=0.08)
 
 
-def test_interferon_response(real, measure):
-    scores = measure.interferon_scores(real("kang_scgen"), 0)
+def test_interferon_response(data_dir, measure):
+    scores = measure.interferon_scores(ntsc.datasets.kang_lupus(path=data_dir / "kang_scgen.h5ad"), 0)
     assert scores["contextual"] < 0.6 * scores["population"]
     assert scores["monocyte AUROC"] > 0.99
     assert scores["leakage"] < 0.1
