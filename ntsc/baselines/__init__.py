@@ -20,7 +20,7 @@ _RIVALS: dict[str, Predictor] = {
     "oos_cyclegan": Adversarial(cycle=2, inputs="source_and_query"),
     "identity_cyclegan": Adversarial(cycle=2, identity=1),
     "resnet_cyclegan": Adversarial(cycle=2, residual=True),
-    "cgan": Adversarial(inputs="noise_and_label", steps=1500, batch_size=128),
+    "cgan": Adversarial(inputs="noise_and_label", steps=1500, batch_size=128, learning_rate=4e-3),
 }
 
 SIMPLE_BASELINES = tuple(_SIMPLE)

@@ -7,8 +7,7 @@ from ntsc.baselines._networks import Cells, Perceptrons, adam_steps
 from ntsc.baselines._protocol import Fold
 from ntsc.baselines._rival import Adversarial, Transformed
 
-# Without these two stabilisers, a short training on RNA ends further from the in-sample target than it began.
-_GRADIENT_PENALTY = 0.3
+# Without this and the gradient penalty, a short training on RNA ends further from its target than it began.
 _FEATURE_MATCHING = 100.0
 
 _NOISE_WIDTH = 32
@@ -19,7 +18,7 @@ _SOURCE, _TARGET, _QUERY, _PREDICTION = (0.0, 0.0), (1.0, 0.0), (0.0, 1.0), (1.0
 class _Translator:
     """Generators from cells to cells."""
 
-    label_width = 0
+    label_width, gradient_penalty = 0, 0.3
 
     def __init__(self, cells: Cells, variant: Adversarial) -> None:
         self.cells, self.variant = cells, variant
@@ -52,7 +51,7 @@ class _Translator:
 class _Sampler:
     """A generator from noise and a label to a cell. The discriminator is shown the label too."""
 
-    directions, label_width = 1, 2
+    directions, label_width, gradient_penalty = 1, 2, 1.0
 
     def __init__(self, cells: Cells, variant: Adversarial) -> None:
         self.cells, self.per_label = cells, max(variant.batch_size // 2, 1)
@@ -99,7 +98,7 @@ def transform(fold: Fold, variant: Adversarial) -> Transformed:
 
         (slope,) = torch.autograd.grad(real_score.sum(), real, create_graph=True)
         judges_loss = (softplus(fake_score) + softplus(-real_score)).mean()
-        judges_loss += _GRADIENT_PENALTY * slope.square().sum(-1).mean()
+        judges_loss += generators.gradient_penalty * slope.square().sum(-1).mean()
         judges_loss.backward(inputs=judges.parameters, retain_graph=True)
 
         mismatch = mse_loss(fake_features.mean(1), real_features.detach().mean(1))
