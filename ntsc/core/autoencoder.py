@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -48,7 +49,9 @@ class Autoencoder:
     def initial(cls, widths: tuple[int, ...], generator: torch.Generator, device: torch.device) -> "Autoencoder":
         """An untrained network. It is drawn on the CPU, so that every device starts from the same one."""
         layers = [
-            torch.empty((fan_in + 1) * fan_out).uniform_(-(fan_in**-0.5), fan_in**-0.5, generator=generator)
+            torch.empty((fan_in + 1) * fan_out, device="cpu").uniform_(
+                -(fan_in**-0.5), fan_in**-0.5, generator=generator
+            )
             for fan_in, fan_out in _shapes(widths)
         ]
         return cls(widths, torch.cat(layers).to(device))
@@ -83,14 +86,14 @@ class Autoencoder:
         """Minimise the squared error of reconstruction in place, and return each step's mean squared error."""
         trainer = Trainer(self, training.batch_size)
         step = _replayed(trainer) if data.is_cuda else trainer.step
-        batches = torch.randint(len(data), (training.steps, training.batch_size), generator=generator).to(data.device)
-        losses = data.new_empty(training.steps)
+        losses, size, draws = data.new_empty(training.steps), training.batch_size, on_cpu(generator)
+        batches = torch.randint(len(data), (training.steps, size), **draws).to(data.device)
         # Windows onto one pool of noise serve as well as fresh draws, and cost nothing.
-        pool = (training.noise * torch.randn(16 * training.batch_size, data.shape[1], generator=generator)).to(data)
-        starts = torch.randint(15 * training.batch_size, (training.steps,), generator=generator).tolist()
+        pool = (training.noise * torch.randn(16 * size, data.shape[1], **draws)).to(data.device)
+        starts = torch.randint(15 * size, (training.steps,), **draws).tolist()
         for number in progress(range(training.steps), "Training"):
             torch.index_select(data, 0, batches[number], out=trainer.target)
-            noise = pool[starts[number] : starts[number] + training.batch_size]
+            noise = pool[starts[number] : starts[number] + size]
             torch.add(trainer.target, noise, out=trainer.activations[0])
             trainer.inverse_rate.fill_(1 / training.rate(number))
             step()
@@ -136,6 +139,11 @@ class Trainer:
         self.energy.lerp_(self.gradient.square_().add_(1e-12), 1 - BETAS[1])
         torch.sqrt(self.energy, out=self.divisor).mul_(self.inverse_rate)
         self.parameters.addcdiv_(self.momentum, self.divisor, value=-1)
+
+
+def on_cpu(generator: torch.Generator) -> dict[str, Any]:
+    """Options for a random draw on the CPU, so that every device gets the same numbers."""
+    return {"generator": generator, "device": "cpu"}
 
 
 def _replayed(trainer: Trainer) -> Callable[[], None]:

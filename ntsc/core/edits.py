@@ -134,5 +134,7 @@ def keep_zeros(goal: Tensor, own: Arms, sources: Sequence[tuple[Arms, Arms, Tens
         return (arms.profile == 0).float().mean(1)
 
     share = zeros(own)[0] + sum(weights @ (zeros(after) - zeros(before)) for before, after, weights in sources)
+    # The bin in which the zeros end has a mean above zero, and so is not counted among them.
+    share = share + (share > 0) / len(BIN_CENTRES)
     faint = goal < FAINT * own.variance[0].mean().sqrt()
     return goal.masked_fill(faint & (goal.new_tensor(BIN_CENTRES)[:, None] < share), 0).clamp(min=0)

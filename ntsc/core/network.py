@@ -7,7 +7,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from ntsc.core.autoencoder import Autoencoder, Training
+from ntsc.core.autoencoder import Autoencoder, Training, on_cpu
 from ntsc.core.cells import Matrix, to_dense
 
 
@@ -96,7 +96,7 @@ def principal_axes(x: Matrix, centre: Tensor, count: int, generator: torch.Gener
     def over_cells(weights: Tensor) -> Tensor:
         return multiply(transposed, weights) - centre[:, None] * weights.sum(0)
 
-    loadings = over_cells(torch.randn(x.shape[0], width, generator=generator).to(centre.device))
+    loadings = over_cells(torch.randn(x.shape[0], width, **on_cpu(generator)).to(centre.device))
     for _ in range(2):
         loadings = over_cells(torch.linalg.qr(_project(x, centre, loadings)).Q)
     return torch.linalg.svd(loadings, full_matrices=False).U[:, :count].contiguous()

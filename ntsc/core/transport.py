@@ -70,5 +70,7 @@ def pool_percentiles(tables: Tensor, shares: Tensor) -> Tensor:
         return tables[0]
     values = tables.flatten(0, 1).T.contiguous().sort().values.T
     levels = torch.tensor(PERCENTILES, device=tables.device)[:, None].expand(tables.shape[1:])
-    below = sum(share * interpolate(values, table, levels) for share, table in zip(shares, tables, strict=True))
-    return interpolate(levels, torch.as_tensor(below).cummax(0).values, values)
+    below = torch.zeros_like(values)
+    for share, table in zip(shares, tables, strict=True):
+        below += share * interpolate(values, table, levels)
+    return interpolate(levels, below.cummax(0).values, values)

@@ -26,13 +26,13 @@ def predicted_cells(
     if columns.dose_key is not None:
         obs[columns.dose_key] = dose
     obs[ORIGIN] = pd.Categorical.from_codes(np.zeros(len(obs), dtype=np.int8), ["predicted"])
-    for key in obs.select_dtypes("category"):
-        obs[key] = obs[key].cat.remove_unused_categories()
     return with_genes_of(adata, x, obs)
 
 
 def with_genes_of(adata: AnnData, x: Matrix | None, obs: pd.DataFrame) -> AnnData:
     """A new AnnData on the genes of `adata`, which has already warned if their names repeat."""
+    for key in obs.select_dtypes("category"):
+        obs[key] = obs[key].cat.remove_unused_categories()
     var = in_memory(adata.var)
     cells = AnnData(x, obs=obs, var=var.set_axis(np.arange(len(var)).astype(str)).copy())
     cells.var.index = var.index

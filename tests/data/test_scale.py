@@ -54,9 +54,9 @@ def test_scaled_genes_are_not_clipped():
 def test_cytometry_keeps_its_exact_zeros():
     adata = markers()
     adata.X = adata.X.clip(min=0)
-    assert run(adata).min() == 0
-    assert scale_of(adata) == "continuous"
-    assert score(adata, "zero_gap") < 0.04
+    predicted, observed = run(adata), adata.X[cells(adata, condition="treated")]
+    assert (predicted.min(), scale_of(adata)) == (0, "continuous")
+    assert (predicted[:, 3:] == 0).mean() == pytest.approx((observed[:, 3:] == 0).mean(), abs=0.04)
 
 
 def test_one_negative_value_in_a_source_makes_data_continuous():
