@@ -7,8 +7,12 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from ntsc._threads import cores, torch_threads
 from ntsc.core.autoencoder import Autoencoder, Training, on_cpu
 from ntsc.core.cells import Matrix, to_dense
+
+LARGE_NETWORK = 2**20
+"""Parameters, beyond which a step of training is worth splitting over threads."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,9 @@ class Network:
         scores = _project(x, centre, axes)
         spread = scores.square().mean(1).double().mean().sqrt().float().clamp(min=1e-12)
         autoencoder = Autoencoder.initial((scores.shape[1], *hidden), generator, device)
-        return cls(centre, axes, spread, autoencoder), autoencoder.train(scores.div_(spread), training, generator)
+        with torch_threads(cores() if len(autoencoder.parameters) > LARGE_NETWORK else 1):
+            loss = autoencoder.train(scores.div_(spread), training, generator)
+        return cls(centre, axes, spread, autoencoder), loss
 
     @property
     def device(self) -> torch.device:
@@ -51,7 +57,7 @@ class Network:
     @property
     def tile_size(self) -> int:
         """How many cells to work on at once: what a CPU's cache holds, or enough to keep a GPU busy."""
-        entries, most = (2**26, 2**14) if self.device.type == "cuda" else (2**20, 2**9)
+        entries, most = (2**23, 2**13) if self.device.type == "cuda" else (2**20, 2**9)
         return int(np.clip(2 ** np.round(np.log2(entries / len(self.centre))), 64, most))
 
     def genes(self, kept: Tensor) -> "Network":

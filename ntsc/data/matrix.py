@@ -1,6 +1,7 @@
 """Reading rows of an expression matrix in blocks, wherever it lives: in memory, on disk or on a Dask cluster."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ from anndata import AnnData
 
 from ntsc._errors import unknown
 from ntsc._settings import progress
+from ntsc._threads import side_by_side, torch_threads, workers
 from ntsc.core.cells import Matrix
 
 T = TypeVar("T")
@@ -18,6 +20,7 @@ T = TypeVar("T")
 BLOCK_ENTRIES = 2**22
 """Stored values in one block, roughly."""
 ASSUMED_DENSITY = 0.1
+SMALLEST_BLOCK = 256
 
 
 def check_memory(needed: float, what: str, cure: str) -> None:
@@ -60,10 +63,12 @@ class BlockMatrix:
         size = max(1, int(BLOCK_ENTRIES / (filled * self.shape[1])))
         if self.on_dask:
             return self._map_on_workers(task, rows, extras, size, description)
+        # The threads share one block's worth of memory, and each should have something to do.
+        size = max(1, min(size // workers(), max(SMALLEST_BLOCK, -(-len(rows) // workers()))))
         # On disk a block is read whole, so it is its span that must stay small.
         in_memory = sp.issparse(self.x) or isinstance(self.x, np.ndarray)
         cuts = _cuts(len(rows), size) if in_memory else _pieces(rows, np.arange(0, self.shape[0] + size, size))
-        return (_run(task, self.x, rows, extras, cut) for cut in progress(cuts, description))
+        return iter(progress(side_by_side(partial(_run, task, self.x, rows, extras), cuts), description, len(cuts)))
 
     def _map_on_workers(
         self, task: Callable[..., T], rows: np.ndarray, extras: tuple[np.ndarray, ...], size: int, description: str
@@ -101,7 +106,8 @@ def _pieces(rows: np.ndarray, borders: np.ndarray) -> list[slice]:
 
 def _run_chunk(task: Callable[..., T], chunk: Any, rows: np.ndarray, extras: Any, size: int) -> list[T]:
     chunk = chunk.tocsr() if sp.issparse(chunk) else chunk
-    return [_run(task, chunk, rows, extras, cut) for cut in _cuts(len(rows), size)]
+    with torch_threads(1):
+        return [_run(task, chunk, rows, extras, cut) for cut in _cuts(len(rows), size)]
 
 
 def _run(task: Callable[..., T], x: Any, rows: np.ndarray, extras: Any, cut: slice) -> T:

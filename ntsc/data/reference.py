@@ -15,6 +15,7 @@ MOST_MISSING = 0.1
 """The share of the modelled genes that new data may lack."""
 TOTAL_TOLERANCE = 1.1
 SPREAD_TOLERANCE, NEGATIVE_TOLERANCE = 3.0, 0.25
+CURE = "Prepare it as the training data was prepared, or choose another layer=."
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,6 @@ class Reference:
     """Each gene's mean before the logarithm. Zeros for continuous data."""
     total_range: tuple[float, float]
     """The lowest and highest totals of cells, as multiples of the mean total."""
-    spread: float
-    negative_share: float
 
     @classmethod
     def of(cls, probe: Matrix, genes: np.ndarray, modelled: np.ndarray, scale: Scale) -> "Reference":
@@ -40,7 +39,7 @@ class Reference:
             library, totals = np.asarray(linear.mean(0), dtype=np.float32).ravel(), _totals(linear)
             low, high = np.quantile(totals / totals.mean(), [0.01, 0.99])
             total_range = float(low), float(high)
-        return cls(genes, columns, scale, library, total_range, *_level(probe, columns))
+        return cls(genes, columns, scale, library, total_range)
 
     def conversion(self, name: str) -> Conversion:
         """For the training data itself."""
@@ -80,9 +79,11 @@ class Reference:
     ) -> Conversion:
         """For new data on the scale `found`. `vouched` says that the user named that scale, which is then trusted."""
         columns = positions[self.columns][positions[self.columns] >= 0]
-        cure = "Prepare it as the training data was prepared, or choose another layer=."
-        if self.scale.kind == "continuous" or found.kind == "continuous":
-            self._check_continuous(probe, columns, found, f"{name} is not on the model's scale", cure, vouched=vouched)
+        if found.kind != self.scale.kind and "continuous" in (found.kind, self.scale.kind):
+            raise ValueError(
+                f"{name} is not on the model's scale: it is {found.kind!r}, and the model's is {self.scale.kind!r}. {CURE}"
+            )
+        if found.kind == "continuous":
             nonnegative = found.nonnegative and self.scale.nonnegative
             return Conversion(name, genes, columns, Scale("continuous", nonnegative=nonnegative))
 
@@ -97,26 +98,34 @@ class Reference:
         if high > 1.02 * low or not found.whole:
             holds = "counts" if found.kind == "counts" else f"log values whose totals are {ratio:.2g} times the model's"
             raise ValueError(
-                f"{name} is not on the model's scale: it holds {holds}, and cannot be converted. {cure} If it was"
+                f"{name} is not on the model's scale: it holds {holds}, and cannot be converted. {CURE} If it was"
                 " prepared in the same way, say so with scale='log1p'."
             )
         if self.scale.total is not None and (positions >= 0).all():
             total = self.scale.total
         return Conversion(name, genes, columns, replace(scale, total=total), None if counted.all() else counted)
 
-    def _check_continuous(
-        self, probe: Matrix, columns: np.ndarray, found: Scale, problem: str, cure: str, *, vouched: bool
-    ) -> None:
-        if found.kind != self.scale.kind:
-            raise ValueError(f"{problem}: it is {found.kind!r}, and the model's is {self.scale.kind!r}. {cure}")
-        spread, negative_share = _level(probe, columns)
-        alike = self.spread / SPREAD_TOLERANCE <= spread <= self.spread * SPREAD_TOLERANCE
-        if not vouched and not (alike and abs(negative_share - self.negative_share) <= NEGATIVE_TOLERANCE):
-            raise ValueError(
-                f"{problem}: its values have a spread of {spread:.2g} and are {negative_share:.0%} negative, against"
-                f" {self.spread:.2g} and {self.negative_share:.0%} in training. {cure} If it was prepared in the same"
-                " way, say so with scale='continuous'."
-            )
+
+def check_like_training(values: np.ndarray, profiles: np.ndarray, name: str) -> None:
+    """Refuse continuous `values`, cells by genes, that resemble none of the training arms' quantile `profiles`."""
+
+    def standardised(x: np.ndarray, tolerance: float) -> bool:
+        return bool(np.median(np.abs(x.mean(0))) < tolerance and np.median(np.abs(x.std(0) - 1)) < tolerance)
+
+    pooled = profiles.reshape(-1, profiles.shape[-1])
+    spreads, negative = np.append(profiles.std((1, 2)), pooled.std()), (profiles < 0).mean((1, 2))
+    if not spreads.min() / SPREAD_TOLERANCE <= values.std() <= spreads.max() * SPREAD_TOLERANCE:
+        problem = f"its values have a spread of {values.std():.2g}, against {pooled.std():.2g} in training"
+    elif np.abs(negative - (values < 0).mean()).min() > max(NEGATIVE_TOLERANCE, values.shape[1] ** -0.5):
+        problem = f"{(values < 0).mean():.0%} of its values are negative, against {negative.mean():.0%} in training"
+    elif standardised(values, 0.1) and not standardised(pooled, 0.25):
+        problem = "it is scaled to mean 0 and variance 1, and the training data was not"
+    else:
+        return
+    raise ValueError(
+        f"{name} is not on the model's scale: {problem}. {CURE} If it was prepared in the same way, say so with"
+        " scale='continuous'."
+    )
 
 
 def _linear(probe: Matrix, scale: Scale) -> Matrix:
@@ -128,14 +137,6 @@ def _linear(probe: Matrix, scale: Scale) -> Matrix:
 
 def _totals(linear: Matrix) -> np.ndarray:
     return np.asarray(linear.sum(1)).ravel() + 1e-30
-
-
-def _level(probe: Matrix, columns: np.ndarray) -> tuple[float, float]:
-    """The standard deviation of all modelled values, and the share of them that is negative."""
-    values, count = probe[:, columns].data.astype(np.float64), probe.shape[0] * len(columns)
-    return float(np.sqrt(max(values @ values / count - (values.sum() / count) ** 2, 0))), float(
-        (values < 0).sum() / count
-    )
 
 
 def _numbered(genes: np.ndarray) -> pd.MultiIndex:

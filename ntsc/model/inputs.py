@@ -9,7 +9,7 @@ from ntsc.data.design import Choice, Design
 from ntsc.data.labels import Strata, gene_mask
 from ntsc.data.matrix import BlockMatrix
 from ntsc.data.reader import Reader, gene_names, read_probe, with_settled_scale
-from ntsc.data.reference import Reference
+from ntsc.data.reference import Reference, check_like_training
 from ntsc.data.scale import Scale
 from ntsc.data.summary import ArmSummary, summarise
 from ntsc.model.fitted import Budget, Fitted
@@ -76,7 +76,11 @@ def for_model(
 
     expected = reference.expected_kind(probe, modelled) if scale == "auto" else scale
     inputs = with_settled_scale(read, probe, modelled, expected, matrix.name)
-    return inputs, fitted.on_genes(positions[reference.columns] >= 0)
+    fitted = fitted.on_genes(positions[reference.columns] >= 0)
+    if scale == "auto" and reference.scale.kind == "continuous":
+        values = probe[:, inputs.reader.conversion.columns[fitted.active]].toarray()
+        check_like_training(values, fitted.arms.profile.cpu().numpy(), matrix.name)
+    return inputs, fitted
 
 
 def check_shared_genes(inputs: Inputs, queries: np.ndarray, in_sources: np.ndarray) -> None:

@@ -14,6 +14,7 @@ from anndata import AnnData
 
 from ntsc._device import resolve_device
 from ntsc._settings import warn
+from ntsc._threads import threads_for_blocks
 from ntsc.core.cells import Cells, stack
 from ntsc.data.annotate import predicted_cells
 from ntsc.data.design import Choice, Design, check_query, choose_treatments, only_sources, treatments_in
@@ -122,6 +123,7 @@ class NTNet:
         table = self.fitted.table
         return table.drop(columns="row").assign(used=table["row"] >= 0).reset_index(drop=True)
 
+    @threads_for_blocks()
     def fit(
         self,
         adata: AnnData,
@@ -234,6 +236,7 @@ class NTNet:
         """
         return synergy(self.fitted, treated, observed, dose)
 
+    @threads_for_blocks()
     def encode(self, adata: AnnData, *, layer: str | None = None, scale: ScaleName = "auto") -> np.ndarray:
         """The bottleneck's activations for every cell of `adata`, as cells by neurons."""
         design = Design.of(Strata.read(adata, Columns(None, None, "")), paired=False)
@@ -278,6 +281,7 @@ class NTNet:
         model.fit(AnnData(fold.x, obs=obs), "condition", "population", sample_key="sample", scale=fold.scale)  # type: ignore[arg-type]
         return model.predict(AnnData(fold.x[fold.query], obs=obs[fold.query]), scale=fold.scale).X  # type: ignore[arg-type]
 
+    @threads_for_blocks()
     def _apply(
         self,
         adata: AnnData,

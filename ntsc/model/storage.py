@@ -52,7 +52,7 @@ def save(fitted: Fitted, path: PathLike, *, overwrite: bool) -> None:
         "columns": asdict(fitted.columns),
         "layer": fitted.layer,
         "scale": asdict(reference.scale),
-        "reference": {name: getattr(reference, name) for name in ("total_range", "spread", "negative_share")},
+        "total_range": reference.total_range,
         "genes": reference.genes.tolist(),
         "arms": fitted.table.to_dict("list"),
         "widths": network.autoencoder.widths,
@@ -105,7 +105,7 @@ def _assemble(model: dict[str, Any], arrays: dict[str, np.ndarray], device: torc
         columns=arrays["reference.columns"],
         scale=Scale(**model["scale"]),
         library=arrays["reference.library"],
-        **model["reference"],
+        total_range=tuple(model["total_range"]),
     )
     network = Network(
         tensor("network.centre"),

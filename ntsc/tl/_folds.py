@@ -1,13 +1,12 @@
 """Running and scoring the methods on one fold of an evaluation."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-import torch
 from anndata import AnnData
 
+from ntsc._threads import torch_threads
 from ntsc.baselines import Fold, Predictor
 from ntsc.core.cells import to_dense
 from ntsc.metrics import Comparison
@@ -29,7 +28,8 @@ def score_fold(
         array.flags.writeable = False
 
     records, asked = [], population[query]
-    with _one_thread():
+    # Sums round differently when split over threads, and training would magnify that.
+    with torch_threads(1):
         arms = {
             name: (x[query][asked == name], data.cells.x[held_out & (labels["population"] == name).to_numpy()])
             for name in np.unique(asked)
@@ -61,14 +61,3 @@ def _checked(result: object, shape: tuple[int, int], method: str) -> np.ndarray:
         problem = "values that are not finite" if cells.shape == shape else f"the shape {cells.shape}"
         raise ValueError(f"The method {method!r} returned {problem}. It must predict each query cell: {shape}.")
     return cells
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """Sums round differently when split over threads, and training would magnify that."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

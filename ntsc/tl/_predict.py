@@ -1,5 +1,6 @@
 """The main job."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
@@ -12,6 +13,7 @@ from ntsc import __version__
 from ntsc._files import PathLike
 from ntsc._keys import FORMAT_VERSION, PredictionKeys, check_key
 from ntsc._settings import logger, progress
+from ntsc._threads import side_by_side, threads_for_blocks
 from ntsc.core.cells import Matrix, stack
 from ntsc.data.annotate import predicted_cells
 from ntsc.data.design import Selection
@@ -25,12 +27,13 @@ from ntsc.model.options import Method, Seed
 from ntsc.model.plans import Plan, check_fits_in_memory, plan, predict_blocks
 from ntsc.model.sources import Doses, sources_of
 from ntsc.model.training import fit
-from ntsc.tl._job import Job
+from ntsc.tl._job import Job, Round
 from ntsc.tl._scores import Scorer
 from ntsc.tl._tables import Findings
 from ntsc.tl._write import check_copy
 
 
+@threads_for_blocks()
 def ntnet_predict(
     adata: AnnData,
     condition_key: str,
@@ -127,26 +130,14 @@ def ntnet_predict(
         check_output(output, adata, overwrite=overwrite)
     if model is not None:
         _check_model(model, mask_var)
-        dose_key = dose_key or (
-            model.fitted.columns.dose_key if model.fitted.columns.dose_key in adata.obs.columns else None
-        )
+        if dose_key is None and model.fitted.columns.dose_key in adata.obs.columns:
+            dose_key = model.fitted.columns.dose_key
     settings = model or NTNet(method, rng=rng, device=device)
     columns = Columns(condition_key, celltype_key, as_label(control), sample_key, dose_key)
     given = model.fitted if model else None
     job = Job.resolve(adata, columns, treated=treated, dose=dose, query=query, sources=sources, fitted=given)
 
-    if given:
-        inputs, given = for_model(adata, job.design, job.queries, given, layer=layer, scale=scale)
-        check_shared_genes(inputs, job.queries, given.detected_in_sources)
-    else:
-        trained = [each.sources | each.queries for each in job.rounds]
-        seed = settings.options.seed
-        inputs = for_training(
-            adata, job.design, trained, job.queries, layer=layer, mask_var=mask_var, scale=scale, seed=seed
-        )
-        for each in job.rounds:
-            controls = np.flatnonzero(each.sources & job.design.given(job.design.control)).tolist()
-            check_shared_genes(inputs, each.queries, np.any([inputs.summary[arm].mean for arm in controls], axis=0))
+    inputs, given = _summarise(adata, job, given, settings, layer=layer, mask_var=mask_var, scale=scale)
     if output is None:
         check_fits_in_memory(inputs, job.queries, settings.options, in_place=True)
     scorer = Scorer(inputs, job.targets(), given, settings.device)
@@ -155,27 +146,26 @@ def ntnet_predict(
     findings, keys, rows = Findings(job, inputs, plans), PredictionKeys(key_added), job.design.rows(job.queries)
     blocks = (findings.note(scorer.note(block)).x for block in predict_blocks(inputs, plans))
 
+    params = _params(job, inputs, settings, trained=model is None)
+
     def annotate(target: AnnData, predicted: np.ndarray) -> None:
+        """To be called once all blocks have passed. The tables come first, so that a failure writes nothing."""
+        results = {"params": params, **findings.tables(scorer.scores())}
         target.obs[keys.predicted] = predicted
-        target.var[keys.column] = np.arange(adata.n_vars)
+        target.var[keys.column] = np.arange(target.n_vars)
         target.var[keys.modelled] = inputs.reader.conversion.modelled
         target.uns[keys.uns] = results
-
-    def conclude() -> dict[str, Any]:
-        return {"params": _params(job, inputs, settings, trained=model is None), **findings.tables(scorer.scores())}
 
     if output is not None:
         cells = predicted_cells(adata, rows, None, job.design.strata.columns, job.label, job.dose)
         with block_writer(output, cells.shape, overwrite=overwrite) as writer:
             for x in blocks:
                 writer.append(x)
-            results = conclude()
             annotate(cells, np.ones(len(rows), dtype=bool))
             writer.annotate(cells)
         return None
 
     matrix = _in_their_rows(blocks, rows, adata.shape, sparse=inputs.reader.matrix.sparse)
-    results = conclude()
     adata = adata.copy() if copy else adata
     annotate(adata, np.isin(np.arange(adata.n_obs), rows))
     adata.obsm[keys.matrix] = matrix
@@ -190,20 +180,41 @@ def _check_model(model: NTNet, mask_var: object) -> None:
         raise ValueError("A fitted model has chosen its genes already. Leave out mask_var, or pass it to NTNet.fit.")
 
 
+def _summarise(
+    adata: AnnData, job: Job, given: Fitted | None, settings: NTNet, **reading: Any
+) -> tuple[Inputs, Fitted | None]:
+    """Read and check all that the job needs, before any training."""
+    design = job.design
+    if given:
+        inputs, given = for_model(adata, design, job.queries, given, layer=reading["layer"], scale=reading["scale"])
+        check_shared_genes(inputs, job.queries, given.detected_in_sources)
+        return inputs, given
+    trained = [each.sources | each.queries for each in job.rounds]
+    inputs = for_training(adata, design, trained, job.queries, seed=settings.options.seed, **reading)
+    for each in job.rounds:
+        controls = np.flatnonzero(each.sources & design.given(design.control)).tolist()
+        check_shared_genes(inputs, each.queries, np.any([inputs.summary[arm].mean for arm in controls], axis=0))
+    return inputs, None
+
+
 def _plans(job: Job, inputs: Inputs, given: Fitted | None, settings: NTNet) -> dict[int, Plan]:
     def planned(fitted: Fitted, queries: np.ndarray) -> dict[int, Plan]:
         doses = {name: dose for name, dose in job.doses.items() if job.dose is not None}
         sources = sources_of(fitted, job.treatments, doses, job.only)
         return {arm: plan(inputs, arm, fitted, sources) for arm in np.flatnonzero(queries).tolist()}
 
+    def train(each: Round) -> Fitted:
+        return fit(inputs, each.visible, each.sources | each.queries, settings.options, settings.device)
+
     plans = planned(given, job.queries) if given else {}
-    for each in progress(job.rounds, "Fitting"):
-        fitted = fit(inputs, each.visible, each.sources | each.queries, settings.options, settings.device)
+    # A CUDA graph cannot be recorded while another thread uses the device.
+    fits = side_by_side(train, job.rounds) if settings.device.type == "cpu" else map(train, job.rounds)
+    for each, fitted in zip(job.rounds, progress(fits, "Fitting", len(job.rounds)), strict=True):
         plans |= planned(fitted, each.queries)
     return plans
 
 
-def _in_their_rows(blocks: Any, rows: np.ndarray, shape: tuple[int, int], *, sparse: bool) -> Matrix:
+def _in_their_rows(blocks: Iterable[Matrix], rows: np.ndarray, shape: tuple[int, int], *, sparse: bool) -> Matrix:
     """A matrix with a row for every cell, in which `rows` are filled from `blocks`."""
     if sparse:
         x, lengths = stack(list(blocks)), np.zeros(shape[0] + 1, dtype=np.int64)

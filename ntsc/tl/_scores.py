@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ntsc._threads import cores, torch_threads
 from ntsc.core.cells import Cells
 from ntsc.metrics import Comparison
 from ntsc.model.fitted import Fitted
@@ -55,7 +56,8 @@ class Scorer:
             controls = self.reader.take(rows).x
             comparison = Comparison(controls, observed.x, device=self.device)
             for method, cells in (("ntnet", Cells.join(parts).x), ("no_change", controls)):
-                scores = comparison.score(cells, METRICS)
+                with torch_threads(cores()):
+                    scores = comparison.score(cells, METRICS)
                 records += [(target.population, target.sample, method, *score) for score in scores.items()]
         return pd.DataFrame(records, columns=["population", "sample", "method", "metric", "value"]).astype(
             {"value": float}

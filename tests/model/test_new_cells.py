@@ -161,6 +161,13 @@ def test_decode_undoes_encode_in_the_order_of_the_genes():
         model.decode(codes[:, :5])
 
 
+def test_treated_cells_far_from_the_controls_are_on_the_models_scale():
+    adata = markers(n_markers=20)
+    adata.X[adata.obs["condition"] == "treated"] -= 4
+    restored = ntsc.NTNet().fit(adata, *KEYS).reverse(adata[adata.obs["cell_type"] == QUERY])
+    np.testing.assert_allclose(restored.X.mean(0), adata.X[cells(adata)].mean(0), atol=0.3)
+
+
 @pytest.mark.parametrize("setting", [{"steps": 0}, {"hidden": ()}, {"learning_rate": -1}, {"batch_size": 1.5}])
 def test_bad_settings_are_named(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):

@@ -9,6 +9,7 @@ import torch
 from support import KEYS, QUERY, assert_untouched, cells, counts, dense, logged, markers, run, score, without_held_out
 
 import ntsc
+from ntsc._threads import torch_threads
 from ntsc.data import matrix
 
 EXPERIMENTS = pytest.mark.parametrize("make", [counts, logged, markers])
@@ -122,6 +123,17 @@ def test_the_block_size_changes_nothing(make, monkeypatch):
     expected = run(make())
     monkeypatch.setattr(matrix, "BLOCK_ENTRIES", 700)
     np.testing.assert_array_equal(run(make()), expected)
+
+
+@EXPERIMENTS
+def test_the_number_of_threads_changes_nothing_and_is_restored(make, monkeypatch):
+    monkeypatch.setattr(matrix, "SMALLEST_BLOCK", 1)
+    results = []
+    for count in (1, 3):
+        with torch_threads(count):
+            results.append(run(make(), None))
+            assert torch.get_num_threads() == count
+    np.testing.assert_array_equal(*results)
 
 
 def test_genes_outside_the_mask_keep_their_control_values():
