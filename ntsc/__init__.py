@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ntsc._settings import settings
 
 if TYPE_CHECKING:
-    from ntsc import baselines, datasets, experiments, get, metrics, pl, tl
+    from ntsc import baselines, datasets, experiments, get, metrics, pl, report, tl
     from ntsc.data.stores import open_backed
     from ntsc.datasets import read_fcs
     from ntsc.model import NTNet
@@ -22,6 +22,7 @@ __all__ = [
     "open_backed",
     "pl",
     "read_fcs",
+    "report",
     "settings",
     "tl",
 ]

@@ -10,6 +10,9 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+PATIENCE = 2
+"""Seconds before a progress bar appears."""
+
 logger = logging.getLogger("ntsc")
 
 
@@ -30,7 +33,7 @@ def progress(items: Iterable[T], description: str, total: int | None = None) -> 
         return items
     from tqdm import tqdm
 
-    return tqdm(items, desc=description, total=total, delay=2, leave=False)
+    return tqdm(items, desc=description, total=total, delay=PATIENCE, leave=False)
 
 
 def warn(message: str) -> None:

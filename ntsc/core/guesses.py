@@ -50,7 +50,7 @@ def guess_quantiles(own: Arms, before: Arms, after: Arms, weights: Tensor) -> Te
     # Tied values take the lowest one's shift, so exact zeros stay zeros in this guess.
     by_value = torch.tensordot(weights, interpolate(profile.expand_as(shifts), before.profile, shifts), 1)
     disagreement = weights @ (shifts - by_rank).square().mean(1)
-    credible = _signal_share(by_rank.square().mean(0), weights.square() @ noise + disagreement / 2)
+    credible = _signal_share(by_rank.square().mean(0), weights.square() @ noise + disagreement)
 
     gap = torch.tensordot(weights, before.profile, 1) - profile
     # A marker that responds strongly forgets where it started.
@@ -61,8 +61,8 @@ def guess_quantiles(own: Arms, before: Arms, after: Arms, weights: Tensor) -> Te
     return torch.stack([by_rank * credible, by_value * credible, gap * responsive, gap * mere_noise], -1)
 
 
-MEANS = Guesses(guess_means, prior=(1, 1, 0.7, 0, 0), stiffness=2.0)
-QUANTILES = Guesses(guess_quantiles, prior=(0.5, 0.5, 0.2, 0.5), stiffness=0.15)
+MEANS = Guesses(guess_means, prior=(1, 1, 0.7, 0, 0), stiffness=1.0)
+QUANTILES = Guesses(guess_quantiles, prior=(0.5, 0.5, 0.2, 0.5), stiffness=0.08)
 
 
 def _signal_share(signal: Tensor, noise: Tensor) -> Tensor:

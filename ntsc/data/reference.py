@@ -81,7 +81,7 @@ class Reference:
         columns = positions[self.columns][positions[self.columns] >= 0]
         if found.kind != self.scale.kind and "continuous" in (found.kind, self.scale.kind):
             raise ValueError(
-                f"{name} is not on the model's scale: it is {found.kind!r}, and the model's is {self.scale.kind!r}. {CURE}"
+                f"{name} is not on the model's scale: it is {found.kind!r}, and not {self.scale.kind!r}. {CURE}"
             )
         if found.kind == "continuous":
             nonnegative = found.nonnegative and self.scale.nonnegative

@@ -89,7 +89,7 @@ def _run(points: AnnData, model: NTNet) -> list[list[float]]:
     model.fit(points, "condition", "population")
     source, target = (points[points.obs["condition"] == label].copy() for label in _CENTRES)
     groups = (source, target, model.predict(source))
-    codes = [model.encode(group, scale="continuous") for group in groups]
+    codes = [model.encode(group) for group in groups]
     separation = np.abs(codes[0].mean(0) - codes[1].mean(0)) / np.concatenate(codes[:2]).std(0)
     neurons = np.concatenate(codes)[:, np.argsort(-separation)]
     return np.hstack([np.concatenate([group.X for group in groups]), neurons]).tolist()
