@@ -16,6 +16,8 @@ LARGEST_LOG = 30.0
 FEWEST_GENES = 100
 """With fewer features, data is taken for a panel of markers unless it shows whole molecules."""
 MOSTLY_FILLED = 0.7
+NARROW = 0.15
+"""Large values that deviate by less than this share of their mean are an offset, and no unlogged intensity."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,8 @@ def decide_scale(probe: Matrix, modelled: np.ndarray, requested: str, name: str)
     kind = requested
     if requested == "auto":
         _refuse_unlogged(full[:, modelled], name, nonnegative=nonnegative, integers=integers)
-        is_log = nonnegative and (rna.shape[1] >= FEWEST_GENES or _shows_molecules(rna, np.expm1))
+        could_be_log = nonnegative and values.max(initial=0) <= LARGEST_LOG
+        is_log = could_be_log and (rna.shape[1] >= FEWEST_GENES or _shows_molecules(rna, np.expm1))
         kind = "counts" if nonnegative and integers else "log1p" if is_log else "continuous"
     if kind == "continuous":
         return Scale(kind, nonnegative=nonnegative)
@@ -121,23 +124,31 @@ def contradiction(name: str, kind: str, value: float) -> ValueError:
 def _refuse_unlogged(x: Matrix, name: str, *, nonnegative: bool, integers: bool) -> None:
     """Values that span orders of magnitude and are not counts would be ruled by a few bright genes."""
     override = "or pass scale='continuous' to model the values as they are."
+    if_counts = "pass scale='counts' if they are counts, "
     largest = x.data.max(initial=0)
-    if x.shape[1] < FEWEST_GENES and largest > LARGEST_LOG:
+    bright = largest > LARGEST_LOG and not _is_offset(x)
+    if x.shape[1] < FEWEST_GENES and bright:
         bright_integers = integers and np.abs(x.data).mean() > 100
         if bright_integers or (not (integers and nonnegative) and largest > -5 * x.data.min(initial=0)):
             raise ValueError(
                 f"{name} looks like raw cytometry intensities or unlogged values, up to {largest:g}. Transform them,"
                 " with np.arcsinh(x / 5) for mass cytometry, np.arcsinh(x / 150) for flow or scanpy.pp.log1p for RNA,"
-                f" {'pass scale=counts if they are counts, ' if integers else ''}{override}"
+                f" {if_counts if integers else ''}{override}"
             )
     elif nonnegative and not integers:
         totals = _reduce_rows(np.add, x, x.data, np.float64)
         equal_totals = len(totals) > 1 and np.ptp(totals[totals > 0]) < 1e-4 * totals.max()
-        if largest > LARGEST_LOG or equal_totals or _shows_molecules(x, np.positive):
+        if bright or equal_totals or _shows_molecules(x, np.positive):
             raise ValueError(
                 f"{name} looks normalised but not logged: its values reach {largest:g} and are not whole. Run"
                 f" scanpy.pp.log1p first, or give the raw counts with layer=, {override}"
             )
+
+
+def _is_offset(x: Matrix) -> bool:
+    """Whether the genes with large values keep close to their means."""
+    large = x[:, np.unique(x.indices[x.data > LARGEST_LOG])].toarray()
+    return bool((large.std(0) < NARROW * large.mean(0)).mean() > 0.9)
 
 
 def _shows_molecules(x: Matrix, to_linear: np.ufunc) -> bool:

@@ -89,3 +89,12 @@ def test_raw_intensities_are_refused_unless_the_scale_is_named(change):
 def test_a_named_scale_that_cannot_be_true_is_refused(make, scale):
     with pytest.raises(ValueError, match=f"On the scale '{scale}'"):
         run(make(), scale=scale)
+
+
+@pytest.mark.parametrize(("n_markers", "offset"), [(12, 100), (150, 27), (150, 1000)])
+def test_a_large_offset_only_moves_the_prediction(n_markers, offset):
+    adata = markers(n_markers=n_markers)
+    expected = run(adata)
+    adata.X += offset
+    np.testing.assert_allclose(run(adata).mean(0) - offset, expected.mean(0), atol=0.05)
+    assert scale_of(adata) == "continuous"
