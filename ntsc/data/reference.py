@@ -7,6 +7,7 @@ import pandas as pd
 
 from ntsc._errors import listed
 from ntsc._settings import warn
+from ntsc.core.arms import MIN_CELLS
 from ntsc.core.cells import Matrix, with_values
 from ntsc.data.reader import Conversion, in_name_order
 from ntsc.data.scale import Scale, stored_values
@@ -90,13 +91,22 @@ class Reference:
         counted = np.isin(np.arange(len(genes)), positions)
         total = float(self.library[positions >= 0].sum(dtype=np.float64))
         scale, (low, high) = replace(found, molecules=self.scale.molecules, total=None), self.total_range
+        holds = "counts"
         if found.kind == "log1p":
-            ratio = float(np.median(_totals(_linear(probe, scale)[:, counted]))) / max(total, 1e-30)
-            if low / TOTAL_TOLERANCE <= ratio <= high * TOTAL_TOLERANCE or (vouched and high > 1.02 * low):
+            totals = _totals(_linear(probe, scale)[:, counted])
+            ratio = float(np.median(totals)) / max(total, 1e-30)
+            alike = low / TOTAL_TOLERANCE <= ratio <= high * TOTAL_TOLERANCE
+            holds = f"log values whose totals are {ratio:.2g} times the model's"
+            # Normalised and plain logarithms can have the same typical total, but not the same spread of totals.
+            spread = totals.max() / totals.min()
+            if alike and len(totals) >= MIN_CELLS and spread < 1.001 and high > TOTAL_TOLERANCE * low:
+                alike, holds = False, "cells that were normalised to equal totals, unlike the training data"
+            elif found.whole and (positions >= 0).all() and spread > TOTAL_TOLERANCE and high <= 1.02 * low:
+                alike = False
+            if alike or (vouched and high > 1.02 * low):
                 return Conversion(name, genes, columns, scale)
         # Only a normalisation to equal totals can be repeated, and only on whole molecules.
         if high > 1.02 * low or not found.whole:
-            holds = "counts" if found.kind == "counts" else f"log values whose totals are {ratio:.2g} times the model's"
             raise ValueError(
                 f"{name} is not on the model's scale: it holds {holds}, and cannot be converted. {CURE} If it was"
                 " prepared in the same way, say so with scale='log1p'."

@@ -15,16 +15,17 @@ from anndata import AnnData
 from ntsc._device import resolve_device
 from ntsc._settings import warn
 from ntsc._threads import threads_for_blocks
+from ntsc.core.arms import MIN_CELLS
 from ntsc.core.cells import Cells, stack
 from ntsc.data.annotate import predicted_cells
-from ntsc.data.design import Choice, Design, check_query, choose_treatments, only_sources, treatments_in
+from ntsc.data.design import Choice, Design, choose_treatments, only_sources, treatments_in
 from ntsc.data.labels import Columns, Strata, as_label, check_anndata
 from ntsc.model import storage
 from ntsc.model.fitted import Fitted
 from ntsc.model.inputs import check_shared_genes, design_for_model, for_model, for_training
 from ntsc.model.options import Method, Options, Seed
 from ntsc.model.plans import check_fits_in_memory, plan, predict_blocks
-from ntsc.model.sources import Doses, sources_of
+from ntsc.model.sources import Doses, choose_dose, doses_of, sources_of
 from ntsc.model.synergy import synergy
 from ntsc.model.training import fit
 
@@ -309,9 +310,16 @@ class NTNet:
                 f"No cell is labelled {given!r} in obs[{columns.condition_key!r}], and only such cells can be"
                 f" {'reversed' if reverse else 'predicted: the model edits control cells'}."
             )
-        check_query(Choice(samples=("",)), design.arms[queries].assign(sample=""), given)
+        which = f"labelled {given!r}"
         if reverse and columns.dose_key is not None:
-            queries = queries & (design.arms["dose"] == sources_of(self.fitted, treatments, dose)[0].dose).to_numpy()
+            chosen = choose_dose(doses_of(treatments, dose)[given], design.arms["dose"][queries], given)
+            queries, dose = queries & (design.arms["dose"] == chosen).to_numpy(), chosen
+            which += f" at the dose {chosen:g}"
+        if (count := design.arms["n_cells"][queries].sum()) < MIN_CELLS:
+            raise ValueError(
+                f"There are too few cells to edit: only {count} cells {which}, where at least {MIN_CELLS} are needed."
+                " A cell's edit depends on its population, so pass all of that."
+            )
         inputs, fitted = for_model(adata, design, queries, self.fitted, layer=layer, scale=scale)
         check_shared_genes(inputs, queries, fitted.detected_in_sources)
         check_fits_in_memory(inputs, queries, self.options, in_place=False)

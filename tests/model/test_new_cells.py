@@ -172,3 +172,19 @@ def test_treated_cells_far_from_the_controls_are_on_the_models_scale():
 def test_bad_settings_are_named(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
         ntsc.NTNet(**setting)
+
+
+def test_plain_and_normalised_logarithms_of_one_typical_total_are_told_apart():
+    raw, plain, normalised = counts(), counts(), counts()
+    total = np.median(dense(raw.X[cells(raw)]).sum(1))
+    plain.X, normalised.X = np.log1p(dense(raw.X)), log_normalised(raw.X, total)
+    with pytest.raises(ValueError, match="normalised to equal totals"):
+        fitted_without_query(plain).predict(controls(normalised))
+    model = fitted_without_query(normalised)
+    converted, from_counts = np.expm1(model.predict(controls(plain)).X), dense(model.predict(controls(raw)).X)
+    assert np.isclose(converted, from_counts, atol=0.01).mean() > 0.999
+
+
+def test_too_few_cells_to_predict_are_counted(model):
+    with pytest.raises(ValueError, match=r"only 2 cells labelled 'control'.*at least 5"):
+        model.predict(controls(counts())[:2])

@@ -114,3 +114,13 @@ def test_reversal_beats_a_mean_shift():
     assert ntsc.metrics.mmd(ours, controls) < min(
         ntsc.metrics.mmd(shifted, controls), 0.05 * ntsc.metrics.mmd(treated, controls)
     )
+
+
+def test_reversal_takes_the_cells_of_one_dose(doses):
+    adata, model = doses
+    unseen = adata[adata.obs["dose"] == 1]
+    restored = model.reverse(unseen)
+    assert list(restored.obs["source_cell"]) == list(unseen.obs_names)
+    np.testing.assert_array_equal(restored.X, model.reverse(adata, dose=1).X)
+    with pytest.raises(ValueError, match="0 cells labelled 'drug0' at the dose 2"):
+        model.reverse(adata, dose=2)
