@@ -15,6 +15,7 @@ from anndata import AnnData
 
 from ntsc._files import PathLike, atomic, check_writable
 from ntsc.core.cells import Matrix
+from ntsc.data.labels import check_anndata
 
 CHUNK_ENTRIES = 2**20
 
@@ -87,6 +88,7 @@ def check_suffix(path: PathLike) -> bool:
 
 def check_output(path: PathLike, adata: AnnData, *, overwrite: bool) -> None:
     """Refuse a destination that cannot be written, or that `adata` is being read from."""
+    check_anndata(adata)
     check_suffix(path)
     path = check_writable(path, overwrite=overwrite)
     for x in (adata.X, *adata.layers.values()) if path.exists() else ():
@@ -96,8 +98,17 @@ def check_output(path: PathLike, adata: AnnData, *, overwrite: bool) -> None:
             if isinstance(element, h5py.HLObject)
             else getattr(getattr(element, "store", None), "root", None)
         )
-        if source is not None and Path(source).exists() and path.samefile(source):
+        same_file = source is not None and Path(source).exists() and path.samefile(source)
+        # A Dask array does not say which file it reads, but no earlier output has a cell of the input.
+        if same_file or (hasattr(x, "dask") and _has_cell(path, adata.obs_names[0])):
             raise ValueError(f"The output '{path}' is the input. Write the prediction to another file.")
+
+
+def _has_cell(path: Path, name: str) -> bool:
+    try:
+        return name in open_backed(path).obs_names
+    except ValueError:
+        return False
 
 
 @contextmanager

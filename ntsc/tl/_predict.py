@@ -77,7 +77,7 @@ def ntnet_predict(
         The label of the treatment, or a list of treatments to apply together. It may be left out if there is only one.
     query
         The populations to predict, or ``{"donor": labels}`` for whole samples. By default, those that lack the
-        treatment or, if none does, every population, each held out in turn.
+        treatment or, if none does, every population, each held out in turn; of a single population, every sample.
     sources
         The populations or samples to learn from, given like `query`. By default, all others that have both arms.
     sample_key
@@ -125,8 +125,11 @@ def ntnet_predict(
         ``neurons`` and ``loss``.
     """
     check_key(key_added)
-    check_copy(adata, copy=copy)
-    if output is not None:
+    if output is None:
+        check_copy(adata, copy=copy)
+    elif copy:
+        raise ValueError("With output= the result goes to that file, and there is no copy to return. Leave out one.")
+    else:
         check_output(output, adata, overwrite=overwrite)
     if model is not None:
         _check_model(model, mask_var)

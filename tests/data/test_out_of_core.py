@@ -99,3 +99,25 @@ def test_what_is_not_anndata_on_disk_is_named(tmp_path):
     for path in (tmp_path / "text.h5ad", tmp_path):
         with pytest.raises(ValueError, match="is not a whole"):
             ntsc.open_backed(path)
+
+
+@pytest.mark.parametrize("kind", ["h5ad", "zarr"])
+def test_a_lazy_input_is_never_the_output_but_an_earlier_output_is_replaced(kind, tmp_path):
+    pytest.importorskip("xarray")
+    getattr(counts(), f"write_{kind}")(path := tmp_path / f"in.{kind}")
+    lazy, output = ad.experimental.read_lazy(path), tmp_path / f"out.{kind}"
+    with pytest.raises(ValueError, match="is the input"):
+        ntsc.tl.ntnet_predict(lazy, *KEYS, query=QUERY, output=path, overwrite=True)
+    for query in ("type0", QUERY):
+        ntsc.tl.ntnet_predict(lazy, *KEYS, query=query, output=output, overwrite=True)
+    assert set(ntsc.open_backed(output).obs["cell_type"]) == {QUERY}
+
+
+def test_a_view_of_a_backed_file_can_be_streamed(tmp_path):
+    counts().write_h5ad(tmp_path / "in.h5ad")
+    kept, output = (counts().obs["cell_type"] != "type0").to_numpy(), tmp_path / "out.h5ad"
+    view = ad.read_h5ad(tmp_path / "in.h5ad", backed="r")[kept]
+    with pytest.raises(ValueError, match="no copy to return"):
+        ntsc.tl.ntnet_predict(view, *KEYS, query=QUERY, output=output, copy=True)
+    ntsc.tl.ntnet_predict(view, *KEYS, query=QUERY, output=output)
+    np.testing.assert_array_equal(dense(ad.read_h5ad(output).X), run(counts()[kept].copy()))
