@@ -14,6 +14,7 @@ from ntsc.data.design import (
     check_query,
     choose_treatments,
     default_query,
+    is_paired,
     large_enough,
     only_sources,
     treatments_in,
@@ -94,7 +95,8 @@ class Job:
         # The only source of a treatment cannot be predicted, but it can serve the others.
         possible = [one for one in chosen.each() if set(treatments) <= set(pairs["condition"][~one.covers(pairs)])]
         rounds = [_round(design, treatments, one) for one in possible or chosen.each()]
-        return cls(design, Choice(tuple(one.populations[0] for one in possible)), doses, rounds, None)
+        everyone = Choice(sum((one.populations for one in possible), ()), sum((one.samples for one in possible), ()))
+        return cls(design, everyone, doses, rounds, None)
 
     @property
     def treatments(self) -> list[str]:
@@ -156,6 +158,9 @@ def _default_query(
             )
     if lacking.each():
         return lacking, False
+    samples, compared = large_enough(controls, "sample"), table[table["condition"].isin([control, *treatments])]
+    if samples and controls["population"].nunique() == 1 and is_paired(compared, control):
+        return Choice(samples=samples), True
     return Choice(large_enough(controls, "population") or tuple(controls["population"][:1])), True
 
 

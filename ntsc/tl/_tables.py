@@ -53,12 +53,11 @@ class Findings:
         shares, largest = sizes / sizes.sum(), plans[int(sizes.argmax())]
         response, fitted = self._response(target, shares), largest.sources[0].fitted
         others = fitted.table[fitted.table["condition"].isin([fitted.columns.control, *self.job.treatments])]
-        if self.job.rounds:
-            others = (
-                others[~self.job.query.covers(others)]
-                if len(self.job.rounds) == 1
-                else others[others["population"] != target.population]
-            )
+        if len(self.job.rounds) == 1:
+            others = others[~self.job.query.covers(others)]
+        elif self.job.rounds:
+            by, label = ("sample", target.sample) if target.sample else ("population", target.population)
+            others = others[others[by] != label]
         return {
             "trust": judge(response, plans, sizes),
             "weights": _weights(plans, shares),

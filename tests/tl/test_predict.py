@@ -210,3 +210,20 @@ def test_slow_work_shows_a_bar_unless_turned_off(monkeypatch, capsys):
     monkeypatch.setattr(ntsc.settings, "progress", True)
     run(markers())
     assert "Training" in capsys.readouterr().err
+
+
+def test_raw_and_annotations_stay_with_their_cells():
+    adata = logged()
+    adata.raw, adata.obs["number"], adata.var["symbol"] = counts(), np.arange(adata.n_obs), adata.var_names.str.upper()
+    order = np.random.default_rng(0).permutation(adata.n_obs)
+    adata = adata[order].copy()
+    run(adata)
+    predicted = ntsc.get.predicted(adata)
+    np.testing.assert_array_equal(dense(adata.raw.X), dense(counts().X)[order])
+    np.testing.assert_array_equal(predicted.obs["number"], order[cells(adata)])
+    assert list(predicted.obs["source_cell"]) == list(counts().obs_names[order[cells(adata)]])
+    assert list(predicted.var["symbol"]) == list(adata.var["symbol"])
+
+
+def test_the_device_is_chosen_and_recorded(done):
+    assert done.uns["ntnet"]["params"]["device"].startswith("cuda" if torch.cuda.is_available() else "cpu")

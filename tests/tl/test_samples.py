@@ -69,3 +69,14 @@ def test_a_rare_cell_type_of_a_new_donor_is_still_predicted():
     run(adata, {"donor": "donor0"})
     change = ntsc.get.response(adata).query("population == @QUERY")["change"]
     np.testing.assert_allclose(change, [1.5] * 3 + [0] * 9, atol=0.6)
+
+
+def test_the_donors_of_a_single_population_are_held_out_in_turn():
+    adata = with_donors(1.5)
+    adata = adata[adata.obs["cell_type"] == QUERY].copy()
+    predicted = run(adata, query=None, sample_key="donor")
+    assert list(adata.uns["ntnet"]["trust"]["sample"]) == [f"donor{number}" for number in range(4)]
+    assert adata.uns["ntnet"]["skipped"].empty
+    assert score(adata, "change_error") < 0.2
+    first = (adata.obs["donor"][cells(adata)] == "donor0").to_numpy()
+    np.testing.assert_array_equal(predicted[first], run(adata, query={"donor": "donor0"}))
