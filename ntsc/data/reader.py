@@ -1,8 +1,8 @@
 """Checked cells on the working scale, from any matrix."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
@@ -81,8 +81,22 @@ class Reader:
         task, dense = self.conversion.observed, not self.scale.molecules
         return Cells.join(list(self.matrix.map(task, rows, self.keys[rows], dense=dense, description="Reading cells")))
 
+    def take_checked(self, rows: np.ndarray, checked: np.ndarray) -> Cells:
+        """As `take`, but raise `OffScaleCellError` if one of the `checked` cells is not on the scale."""
+        task, dense = partial(_checked_block, self.conversion), not self.scale.molecules
+        blocks = self.matrix.map(task, rows, self.keys[rows], checked, dense=dense, description="Reading cells")
+        return Cells.join(list(blocks))
+
+    def on(self, scale: Scale) -> "Reader":
+        return replace(self, conversion=replace(self.conversion, scale=scale))
+
     def first(self, rows: np.ndarray, count: int) -> np.ndarray:
         return lowest_keys(rows, self.keys, count)
+
+
+def _checked_block(conversion: Conversion, block: Matrix, keys: np.ndarray, checked: np.ndarray) -> Cells:
+    conversion.check(block[checked])
+    return conversion.observed(block, keys)
 
 
 def open_reader(

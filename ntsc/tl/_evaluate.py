@@ -24,7 +24,7 @@ from ntsc.data.design import (
     with_query_samples,
 )
 from ntsc.data.labels import Columns, Strata, as_label
-from ntsc.data.reader import open_reader
+from ntsc.data.reader import open_reader, read_probe
 from ntsc.data.scale import ScaleName
 from ntsc.metrics import DEFAULT_METRICS, METRICS
 from ntsc.model.options import Seed, resolve_seed
@@ -103,22 +103,22 @@ def evaluate(
         check_choice("metric", metric, METRICS)
     seed, device = resolve_seed(rng), str(resolve_device(device))
 
-    columns = with_query_samples(Columns(condition_key, celltype_key, as_label(control), sample_key, dose_key), query)
+    columns = Columns(condition_key, celltype_key, as_label(control), sample_key, dose_key)
+    columns = with_query_samples(with_query_samples(columns, query), sources)
     strata = Strata.read(adata, columns)
     if hold_out == "sample" and columns.sample_key is None:
         raise ValueError("hold_out='sample' needs the column of the samples, as sample_key=.")
     treatments = choose_treatments(treated, treatments_in(strata), default_all=True)
     splits = list(choose_splits(strata, treatments, query, sources, hold_out))
 
-    is_control = np.append(strata.table["condition"] == columns.control, False)[strata.of_cell]
+    controls = np.flatnonzero(np.append(strata.table["condition"] == columns.control, False)[strata.of_cell])
     keys = strata.cell_keys(adata, seed)
-    reader = open_reader(adata, np.flatnonzero(is_control), keys, layer=layer, mask_var=mask_var, scale=scale)
+    reader = open_reader(adata, controls, keys, layer=layer, mask_var=mask_var, scale=scale)
+    probe = read_probe(reader.matrix, controls, keys, reader.conversion.modelled, reader.conversion.genes)
 
     # A fold is read only when a worker is ready for it.
-    jobs = (
-        delayed(score_fold)(split.read(reader, max_cells), predictors, metrics, range(seed, seed + n_seeds), device)
-        for split in splits
-    )
+    folds = (split.read(reader, probe, scale, max_cells) for split in splits)
+    jobs = (delayed(score_fold)(fold, predictors, metrics, range(seed, seed + n_seeds), device) for fold in folds)
     table = pd.concat(progress(Parallel(n_jobs, return_as="generator")(jobs), "Evaluating", len(splits)))
     table = storable(table.drop(columns=[name for name in ("sample", "dose") if not table[name].astype(bool).any()]))
     params = {

@@ -32,7 +32,7 @@ def score_fold(
     with torch_threads(1):
         arms = {
             name: (x[query][asked == name], data.cells.x[held_out & (labels["population"] == name).to_numpy()])
-            for name in np.unique(asked)
+            for name in np.unique(asked).tolist()
         }
         comparisons = {name: Comparison(*pair, device=device) for name, pair in arms.items()}
         for seed in seeds:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ntsc.core.arms import MIN_CELLS
-from ntsc.core.cells import Cells
+from ntsc.core.cells import Cells, Matrix
 from ntsc.data.design import (
     Choice,
     Design,
@@ -17,7 +17,7 @@ from ntsc.data.design import (
 )
 from ntsc.data.labels import Strata
 from ntsc.data.matrix import check_memory
-from ntsc.data.reader import Reader
+from ntsc.data.reader import Reader, with_settled_scale
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,14 @@ class Split:
     query: Choice
     arms: np.ndarray
 
-    def read(self, reader: Reader, max_cells: int) -> FoldData:
+    def read(self, reader: Reader, probe: Matrix, requested: str, max_cells: int) -> FoldData:
+        """The fold's cells, on a scale that suits the `probe` and all of them that are not held out."""
+        modelled, name = reader.conversion.modelled, reader.matrix.name
+        return with_settled_scale(
+            lambda scale: self._read(reader.on(scale), max_cells), probe, modelled, requested, name
+        )
+
+    def _read(self, reader: Reader, max_cells: int) -> FoldData:
         design, columns = self.design, reader.conversion.columns
         each = (reader.first(np.flatnonzero(design.arm_of_cell == arm), max_cells) for arm in np.flatnonzero(self.arms))
         rows = np.sort(np.concatenate(list(each)))
@@ -47,7 +54,9 @@ class Split:
         labels = labels.assign(treated=labels["condition"] != design.control, query=self.query.covers(labels))
         scale = "continuous" if reader.scale.kind == "continuous" else "log1p"
         genes = reader.conversion.genes[columns]
-        return FoldData(reader.take(rows)[order], labels, genes, scale, bool(self.query.samples))
+        held_out = self.query.covers(design.arms) & ~design.given(design.control)
+        cells = reader.take_checked(rows, ~held_out[design.arm_of_cell[rows]])
+        return FoldData(cells[order], labels, genes, scale, bool(self.query.samples))
 
 
 def choose_splits(
@@ -84,4 +93,5 @@ def _nothing_to_score(who: str) -> ValueError:
     return ValueError(
         f"{who} needs at least {MIN_CELLS} control and {MIN_CELLS} treated cells to be scored, and a usable source"
         " with as many. There are too few cells or sources for that. To predict without scoring, use ntnet_predict."
+        " To hold out the donors of a single population, pass hold_out='sample'."
     )

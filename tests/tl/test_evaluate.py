@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import KEYS, QUERY, assert_untouched, cells, counts, markers
+from support import KEYS, QUERY, assert_untouched, cells, counts, dense, log_normalised, logged, markers
 
 import ntsc
 
@@ -75,3 +75,29 @@ def test_mistakes_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         ntsc.tl.evaluate(adata, *KEYS, **options)
     assert_untouched(adata, markers())
+
+
+def test_sources_may_be_donors_without_a_sample_key():
+    adata, donors = counts(), []
+    donor = adata.obs["donor"].iloc[0]
+    methods = {"spy": lambda fold: donors.extend(fold.sample[fold.treated]) or fold.x[fold.query]}
+    ntsc.tl.evaluate(adata, *KEYS, query=QUERY, sources={"donor": donor}, methods=methods)
+    assert set(donors) == {donor}
+
+
+def test_treated_sources_on_another_scale_are_refused():
+    adata = counts()
+    treated = (adata.obs["condition"] != "control").to_numpy()[:, None]
+    adata.X = np.where(treated, log_normalised(adata.X), dense(adata.X))
+    with pytest.raises(ValueError, match="Bring all cells to one scale"):
+        ntsc.tl.evaluate(adata, *KEYS, methods=["no_change"])
+
+
+@pytest.mark.parametrize(("population", "expected"), [("type0", "continuous"), (QUERY, "log1p")])
+def test_a_negative_value_changes_the_scale_unless_it_is_held_out(population, expected):
+    adata, scales = logged(), []
+    adata.X = dense(adata.X)
+    adata.X[np.flatnonzero(cells(adata, population, "treated"))[0], 0] = -0.2
+    methods = {"ntnet": "ntnet", "spy": lambda fold: scales.append(fold.scale) or fold.x[fold.query]}
+    ntsc.tl.evaluate(adata, *KEYS, query=QUERY, methods=methods)
+    assert scales == [expected]
