@@ -3,7 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
-from support import QUERY, cells, counts, dense, markers, run, without_held_out
+from support import QUERY, cells, counts, dense, logged, markers, run, without_held_out
 
 import ntsc
 
@@ -77,3 +77,13 @@ def test_a_missing_or_newer_result_is_named(done):
     newer.uns["ntnet"]["params"]["format_version"] += 1
     with pytest.raises(ValueError, match="Upgrade ntsc"):
         ntsc.get.predicted(newer)
+
+
+@pytest.mark.parametrize(("make", "change"), [(counts, np.log1p), (logged, lambda x: x - x.mean(0))])
+def test_cells_that_were_transformed_since_are_not_combined_with_the_prediction(make, change):
+    adata = make()
+    expected = run(adata)
+    adata.X = change(dense(adata.X))
+    with pytest.raises(ValueError, match="has changed since the prediction"):
+        ntsc.get.combined(adata)
+    np.testing.assert_array_equal(dense(ntsc.get.predicted(adata).X), expected)

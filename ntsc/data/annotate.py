@@ -17,7 +17,7 @@ def predicted_cells(
     everyone = in_memory(adata.obs)
     obs = everyone.iloc[rows].copy()
     obs[SOURCE_CELL] = np.asarray(obs.index, dtype=object)
-    obs.index = make_index_unique(pd.Index([f"{name}-predicted" for name in obs.index], dtype=object))
+    obs.index = make_index_unique(pd.Index([f"{name}-predicted" for name in obs.index]))
     if columns.condition_key is not None:
         # The label keeps the type that it has in the data, such as a number or a boolean.
         known = everyone[columns.condition_key].dropna().unique() if columns.condition_key in everyone else []

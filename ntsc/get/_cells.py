@@ -16,7 +16,7 @@ from ntsc.data.design import Choice
 from ntsc.data.labels import Columns, Strata, as_label, in_memory, name_keys
 from ntsc.data.matrix import BlockMatrix
 from ntsc.data.reader import lowest_keys
-from ntsc.data.scale import Scale
+from ntsc.data.scale import Scale, stored_values
 from ntsc.get._stored import stored, stored_column
 
 ORIGINS = ["control", "predicted", "held_out"]
@@ -67,6 +67,7 @@ def combined(adata: AnnData, *, key: str = "ntnet", max_cells: int | None = None
     real = [
         list(matrix.map(container, rows, dense=False, description="Reading cells")) for rows in (controls, held_out)
     ]
+    _check_unchanged(real[0][0], stored_column(adata.var, PredictionKeys(key).modelled), params["scale"], matrix.name)
     x = stack([*real[0], cells.X, *real[1]])
     if normalise and params["scale"] == "counts":
         x = (
@@ -80,7 +81,7 @@ def combined(adata: AnnData, *, key: str = "ntnet", max_cells: int | None = None
     names = np.array(obs.index, dtype=object)
     obs[SOURCE_CELL] = names.copy()
     names[origin == 1] = cells.obs_names
-    obs.index = make_index_unique(pd.Index(names, dtype=object))
+    obs.index = make_index_unique(pd.Index(names))
     obs[ORIGIN] = pd.Categorical.from_codes(origin, ORIGINS)
     obs[PredictionKeys(key).predicted] = origin == 1
     conditions = [as_label(label) for label in obs[params["condition_key"]]]
@@ -88,6 +89,15 @@ def combined(adata: AnnData, *, key: str = "ntnet", max_cells: int | None = None
     if params["dose_key"] is not None:
         obs[params["dose_key"]] = np.where(origin == 0, 0.0, params["dose"])
     return with_genes_of(adata, x, obs)
+
+
+def _check_unchanged(controls: Matrix, modelled: np.ndarray, scale: str, name: str) -> None:
+    """Refuse a matrix that has been normalised or scaled since, as the prediction has not."""
+    if Scale(scale, nonnegative=scale != "continuous").contradicted_by(stored_values(controls, modelled)).any():
+        raise ValueError(
+            f"{name} has changed since the prediction, which is on the scale {scale!r}, so the two cannot be compared."
+            " Predict again, or keep the original values in a layer and predict with layer=."
+        )
 
 
 def _columns(params: dict[str, Any]) -> Columns:
