@@ -5,7 +5,6 @@ import sys
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -38,7 +37,8 @@ def progress(items: Iterable[T], description: str, total: int | None = None) -> 
 
 def warn(message: str) -> None:
     """Warn at the line of the user's code that called into ntsc."""
-    package, frame, level = Path(__file__).parent, sys._getframe(), 1
-    while frame.f_back and Path(frame.f_code.co_filename).is_relative_to(package):
+    frame, level = sys._getframe(), 1
+    # The public functions are wrapped by a decorator from contextlib.
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("ntsc", "contextlib"):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, UserWarning, stacklevel=level)

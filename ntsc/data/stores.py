@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -116,7 +117,9 @@ def block_writer(path: PathLike, shape: tuple[int, int], *, overwrite: bool) -> 
     """Write a store that appears at `path` only once it is complete."""
     with atomic(path, overwrite=overwrite) as scratch:
         if check_suffix(path):
-            yield BlockWriter(zarr.open_group(scratch, mode="w", zarr_format=ad.settings.zarr_write_format), shape)
+            # Later versions of anndata write format 3, and drop the setting.
+            zarr_format = ad.settings.zarr_write_format if version("anndata").startswith("0.12.") else 3
+            yield BlockWriter(zarr.open_group(scratch, mode="w", zarr_format=zarr_format), shape)
         else:
             # HDF5 empties its caches in destructors, where a full disk would crash the process. So it gets none.
             access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
