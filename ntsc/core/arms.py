@@ -63,3 +63,9 @@ def noise_share(before: Arms, after: Arms, weights: Tensor) -> Tensor:
     """How much of the weighted mean change sampling noise accounts for: about 1 if there is no response."""
     energy = (weights @ (after.mean - before.mean)).square().sum()
     return weights.square() @ (before.noise + after.noise).sum(1) / energy.clamp(min=1e-30)
+
+
+def heard(before: Arms, after: Arms, weights: Tensor) -> tuple[Arms, Arms, Tensor]:
+    """The sources that have any weight."""
+    kept = weights.nonzero()[:, 0]
+    return before[kept], after[kept], weights[kept]

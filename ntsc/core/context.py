@@ -6,13 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ntsc.core.arms import Arms, distances, noise_share
+from ntsc.core.arms import Arms, distances, heard, noise_share
 from ntsc.core.guesses import Guesses
 from ntsc.core.uncertainty import ErrorModel, error_terms
 
 POWERS = (0.0, 0.5, 1.0, 2.0, 4.0)
 MOST_TRIALS = 16
 """Sources left out at most, which keeps the cost linear in their number."""
+MOST_SOURCES = 64
+"""Sources that one query listens to at most."""
 FEWEST_GROUPS = 3
 """Independent sources needed before their errors say anything about a query's."""
 
@@ -60,20 +62,20 @@ class Context:
     def forecast(self, own: Arms) -> Forecast:
         """Predict the change of the one arm `own`."""
         distance = distances(own, self.before)[0]
-        weights = self._weights(distance, self.power)
+        weights = _strongest(self._weights(distance, self.power))
+        sources = heard(self.before, self.after, weights)
         # Lessons from sources like the query count for more.
         relevance = torch.softmax(-2 * distance.log(), 0)[self.left_out] + 1 / len(self.before)
-        blend = self._blend(relevance / relevance.sum())
-        shift = self.guesses.make(own, self.before, self.after, weights) @ blend
-        terms = error_terms(own, self.before, self.after, weights, shift.mean(0))
+        shift = self.guesses.make(own, *sources) @ self._blend(relevance / relevance.sum())
+        terms = error_terms(own, *sources, shift.mean(0))
         terms[:, :-1] *= self._remoteness(distance)
         return Forecast(
-            weights,
-            shift,
-            self.errors.variance(terms),
-            self._novelty(distance),
-            float(noise_share(self.before, self.after, weights)),
-            self.n_groups >= FEWEST_GROUPS,
+            weights=weights,
+            shift=shift,
+            error_variance=self.errors.variance(terms),
+            novelty=self._novelty(distance),
+            noise_share=float(noise_share(*sources)),
+            tested=self.n_groups >= FEWEST_GROUPS,
         )
 
     def _weights(self, distance: Tensor, power: float, allowed: Tensor | None = None) -> Tensor:
@@ -89,9 +91,8 @@ class Context:
         return float(belief @ belief.new_tensor(POWERS))
 
     def _trial(self, source: int) -> tuple[Tensor, Tensor]:
-        weights = self._weights(self.between[source], self.power, self.others[source])
-        kept = self.others[source]
-        return self.guesses.make(self.before[[source]], self.before[kept], self.after[kept], weights[kept]), weights
+        weights = _strongest(self._weights(self.between[source], self.power, self.others[source]))
+        return self.guesses.make(self.before[[source]], *heard(self.before, self.after, weights)), weights
 
     def _products(self, source: int, made: Tensor) -> Tensor:
         """The cross products of a left-out source's guesses and, in the last place, its true shift."""
@@ -120,7 +121,7 @@ class Context:
         before, after = self.before[self.left_out], self.after[self.left_out]
         changes = torch.stack([(made @ blend).mean(0) for made, _ in trials])
         terms = [
-            error_terms(before[[trial]], self.before, self.after, weights, changes[trial])
+            error_terms(before[[trial]], *heard(self.before, self.after, weights), changes[trial])
             for trial, (_, weights) in enumerate(trials)
         ]
         return ErrorModel.fit(torch.stack(terms), after.mean - before.mean - changes, after.noise)
@@ -135,3 +136,10 @@ class Context:
             return float("nan")
         typical = (self.between.sum() - self.between.trace()) / (len(self.before) * (len(self.before) - 1))
         return float((distance.min() / (typical + self.least_distance)).sqrt())
+
+
+def _strongest(weights: Tensor) -> Tensor:
+    if len(weights) <= MOST_SOURCES:
+        return weights
+    kept = weights.index_fill(0, weights.argsort(descending=True, stable=True)[MOST_SOURCES:], 0)
+    return kept / kept.sum()

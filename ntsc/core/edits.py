@@ -1,7 +1,7 @@
 """One query's edit: solved once on its summary, then applied to any block of its cells."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from ntsc.core.network import Network
 from ntsc.core.transport import BIN_CENTRES, QuantileMap, bin_means
 
 NETWORK_SHARE = 0.5
-"""The network's say in each gene's change, against that of the regression over genes."""
+"""The network's greatest say in each gene's change, against that of the regression over genes."""
 STATE_LEAN, EDIT_LEAN = 0.5, 2.0
 """How far a cell's state and its decoded edit steer molecules towards it."""
 FAINT = 0.5
@@ -58,20 +58,18 @@ class MoleculeEdit(Edit):
         network: Network,
         neuron_map: QuantileMap,
         sample: Cells,
-        own: Arms,
+        start: Tensor,
         change: Tensor,
-        variance: Tensor,
-        gene_keys: Tensor,
+        doubt: float,
+        solve: Callable[..., MoleculeStep],
     ) -> None:
         super().__init__(network, neuron_map)
         scores = network.project(sample.x)
         moved = self.decoded_change(scores)
         self.mean_lean = (STATE_LEAN * scores + EDIT_LEAN * moved).mean(0)
-        change = change + NETWORK_SHARE * (network.expand(moved.mean(0)) - network.within_reach(change))
-        start = own.mean[0]
-        self.step = MoleculeStep.solve(
-            sample, self._lean(scores, moved), start, (start + change).clamp(min=0), variance, gene_keys
-        )
+        dissent = network.expand(moved.mean(0)) - network.within_reach(change)
+        change = change + network_share(dissent, doubt) * dissent
+        self.step = solve(sample, self._lean(scores, moved), start, (start + change).clamp(min=0))
 
     def edit_tile(self, cells: Cells) -> Matrix:
         scores = self.network.project(cells.x)
@@ -85,7 +83,14 @@ class MarginalEdit(Edit):
     """For continuous data: the network moves each cell, and then each gene takes on its forecast distribution."""
 
     def __init__(
-        self, network: Network, neuron_map: QuantileMap, sample: Cells, own: Arms, goal: Tensor, floor: float
+        self,
+        network: Network,
+        neuron_map: QuantileMap,
+        sample: Cells,
+        own: Arms,
+        goal: Tensor,
+        doubt: float,
+        floor: float,
     ) -> None:
         super().__init__(network, neuron_map)
         self.floor = floor
@@ -93,7 +98,8 @@ class MarginalEdit(Edit):
         if network.axes is not None:
             # Among many genes the components pool evidence. On a small panel each marker knows best.
             change = (goal - own.profile[0]).mean(0)
-            goal = goal.lerp(moved + change - network.within_reach(change), NETWORK_SHARE)
+            dissent = moved + change - network.within_reach(change) - goal
+            goal = goal + network_share(dissent.mean(0), doubt) * dissent
         self.gene_map = QuantileMap.between(moved, goal)
 
     def edit_tile(self, cells: Cells) -> Matrix:
@@ -102,6 +108,11 @@ class MarginalEdit(Edit):
     def _moved(self, cells: Cells) -> Tensor:
         change = self.network.expand(self.decoded_change(self.network.project(cells.x)))
         return change.add_(torch.as_tensor(cells.x, device=change.device))
+
+
+def network_share(dissent: Tensor, doubt: float) -> float:
+    """The network's `dissent` from the regression counts only as far as that has a squared error, `doubt`, to mend."""
+    return NETWORK_SHARE * min(1.0, doubt / max(float(dissent.square().sum()), 1e-30))
 
 
 def mixed_shifts(own: Arms, before: Arms, after: Arms, weights: Tensor) -> Tensor:

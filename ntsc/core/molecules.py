@@ -31,6 +31,8 @@ class MoleculeStep:
 
     start: Tensor
     goal: Tensor
+    library: float
+    """A whole cell's worth before the logarithm, which no gain may take a gene beyond."""
     gene_keys: Tensor
     scatter: Tensor
     """How much of their full scatter between cells the gains have."""
@@ -38,7 +40,15 @@ class MoleculeStep:
 
     @classmethod
     def solve(
-        cls, cells: Cells, lean: Tensor, start: Tensor, goal: Tensor, variance: Tensor, gene_keys: Tensor
+        cls,
+        cells: Cells,
+        lean: Tensor,
+        start: Tensor,
+        goal: Tensor,
+        *,
+        variance: Tensor,
+        library: float,
+        gene_keys: Tensor,
     ) -> "MoleculeStep":
         """Find by bisection the strength at which the draws of `cells` change each mean as much as is wanted.
 
@@ -47,8 +57,8 @@ class MoleculeStep:
         # Strongly induced genes saturate, so their gains may scatter only as far as the expected `variance` allows.
         full = (lean.square().mean(0) + (BURSTINESS * math.pi) ** 2 / 3) * (-goal).expm1().square()
         scatter = (variance / full.clamp(min=1e-20)).sqrt().clamp(0.1, 1)
-        step = cls(start, goal, gene_keys, scatter, torch.zeros_like(start))
-        level, base, push, worth = step._prepare(cells, lean)
+        step = cls(start, goal, library, gene_keys, scatter, torch.zeros_like(start))
+        level, base, push, worth, most = step._prepare(cells, lean)
         wanted, sign = (goal - start).abs(), (goal - start).sign()
         gained = (goal.expm1() - start.expm1()) / (push * worth).mean(0).clamp(min=1e-20)
         guess = torch.where(goal > start, gained, wanted / start.clamp(min=1e-20))
@@ -56,7 +66,7 @@ class MoleculeStep:
         anchor = 0.5 * float(np.log1p(cells.unit.mean())) / len(cells)
         before, factor, scratch = level.mean(0), torch.ones_like(start), torch.empty_like(base)
         for halving in range(1, SEARCH_STEPS + 1):
-            counts = torch.addcmul(base, push, guess * factor, out=scratch).floor_().clamp_(min=0)
+            counts = torch.addcmul(base, push, guess * factor, out=scratch).clamp_(max=most).floor_().clamp_(min=0)
             achieved = (counts.mul_(worth).log1p_().mean(0) - before) * sign
             short = achieved + anchor * factor.log() < wanted
             factor = factor * torch.where(short, 1.0, -1.0).mul_(SEARCH_RANGE / 2**halving).exp_()
@@ -64,14 +74,14 @@ class MoleculeStep:
 
     def __call__(self, cells: Cells, lean: Tensor) -> Matrix:
         """The edited cells, on the log scale."""
-        _, base, push, worth = self._prepare(cells, lean)
-        counts = base.addcmul_(push, self.strength).view(-1)
+        _, base, push, worth, most = self._prepare(cells, lean)
+        counts = base.addcmul_(push, self.strength).clamp_(max=most).view(-1)
         positions = _flat_nonzero(counts >= 1)
         values = counts[positions].floor_().mul_(worth.view(-1)[positions]).log1p_()
         return csr_from_positions(values.cpu().numpy(), positions.cpu().numpy(), cells.x.shape)
 
-    def _prepare(self, cells: Cells, lean: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Dense tables such that the edited count is ``floor(base + strength * push)``, each molecule of `worth`."""
+    def _prepare(self, cells: Cells, lean: Tensor) -> tuple[Tensor, ...]:
+        """Tables such that a count becomes ``floor(min(base + strength * push, most))``, of molecules of `worth`."""
         x, device = cells.x, lean.device
         stored = (per_entry(x, np.arange(len(cells)) * x.shape[1]) + x.indices, x.data, molecule_counts(cells))
         positions, values, counts = (torch.as_tensor(array, device=device) for array in stored)
@@ -90,7 +100,8 @@ class MoleculeStep:
             torch.where(unit > 0, 1 / unit, 0)
         )
         push.put_(positions, losses * ~rises[positions % x.shape[1]], accumulate=True)
-        return level, base.put_(positions, counts, accumulate=True), push, worth
+        base.put_(positions, counts, accumulate=True)
+        return level, base, push, worth, base.amax(1, keepdim=True).maximum(self.library / unit)
 
 
 def _flat_nonzero(mask: Tensor) -> Tensor:

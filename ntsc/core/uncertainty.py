@@ -15,8 +15,8 @@ PRIOR_GENES = 10
 def error_terms(own: Arms, before: Arms, after: Arms, weights: Tensor, change: Tensor) -> Tensor:
     """Genes by causes of error: the size of the change, the sources' disagreement, the gene's variance, and noise."""
     changes, noise = after.mean - before.mean, before.noise + after.noise
-    heard = (weights > 0).float()
-    near, far = (torch.stack([weights, heard / heard.sum()]) @ ((changes - change).square() - noise)).clamp(min=0)
+    even = torch.full_like(weights, 1 / len(weights))
+    near, far = (torch.stack([weights, even]) @ ((changes - change).square() - noise)).clamp(min=0)
     variance = (own.variance[0] + weights @ after.variance) / 2
     control_noise = (own.variance[0] + weights @ before.variance) / (2 * own.size)
     size = [change.square(), change.abs() * variance.sqrt()]

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from ntsc.core.arms import Arms
+from ntsc.core.arms import Arms, heard
 from ntsc.core.cells import Matrix, stack, to_csr, to_dense, with_values
 from ntsc.core.context import Forecast
 from ntsc.core.edits import (
@@ -22,6 +22,7 @@ from ntsc.core.edits import (
     keep_zeros,
     mixed_shifts,
 )
+from ntsc.core.molecules import MoleculeStep
 from ntsc.core.transport import QuantileMap, pool_percentiles
 from ntsc.data.labels import name_keys
 from ntsc.data.matrix import check_memory
@@ -60,16 +61,22 @@ def plan(inputs: Inputs, arm: int, fitted: Fitted, sources: Sequence[Sources]) -
         edit = DecoderEdit(network, _pooled_map(sources), scale.floor)
     else:
         weights = [each.weights for each in forecasts]
-        pairs = [(each.before, each.after, weight) for each, weight in zip(sources, weights, strict=True)]
+        pairs = [heard(each.before, each.after, weight) for each, weight in zip(sources, weights, strict=True)]
         neuron_map = QuantileMap(own.neurons[0], torch.stack([mixed_shifts(own, *pair) for pair in pairs]).sum(0))
+        doubt = sum(float(each.error_variance.sum()) if each.tested else np.inf for each in forecasts)
         if scale.molecules:
-            edit = MoleculeEdit(
-                network, neuron_map, sample, own, shift[0], expected_variance(own, pairs), _gene_keys(inputs, fitted)
+            library = float(fitted.reference.library.sum()) * fitted.reference.total_range[1]
+            step = partial(
+                MoleculeStep.solve,
+                variance=expected_variance(own, pairs),
+                library=library,
+                gene_keys=_gene_keys(inputs, fitted),
             )
+            edit = MoleculeEdit(network, neuron_map, sample, own.mean[0], shift[0], doubt, step)
         else:
             goal = (own.profile[0] + shift).sort(0).values
             goal = keep_zeros(goal, own, pairs) if scale.nonnegative else goal
-            edit = MarginalEdit(network, neuron_map, sample, own, goal, scale.floor)
+            edit = MarginalEdit(network, neuron_map, sample, own, goal, doubt, scale.floor)
     return Plan(edit, fitted.active, own, sources, forecasts, weights, shift.mean(0))
 
 

@@ -25,6 +25,11 @@ def test_log_data_stays_whole_molecules_on_the_log_scale():
     assert score(adata, "zero_gap") < 0.02
 
 
+def test_no_gene_gains_more_than_a_whole_cell():
+    adata = logged(density=0.02, effect=2)
+    assert run(adata).max() <= np.log1p(1000) + 1e-3
+
+
 def imputed(x):
     left, values, right = np.linalg.svd(x, full_matrices=False)
     return np.maximum(left[:, :20] * values[:20] @ right[:20], 0)

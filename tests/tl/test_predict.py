@@ -162,6 +162,15 @@ def test_sources_decide_the_effect():
     assert (run(adata, sources="type4") - adata.X[cells(adata)])[:, 5].mean() > 2.5
 
 
+def test_a_response_that_all_sources_share_exactly_is_predicted_exactly():
+    adata, rng = markers(n_markers=200), np.random.default_rng(0)
+    rates = np.repeat(rng.normal(5, 0.3, (5, 200)), 200, 0) + rng.normal(0, 0.6, 200)
+    rates[adata.obs["condition"] == "treated", :40] += 1
+    adata.X = rng.poisson(np.exp(rates)).astype(np.float32)
+    run(adata)
+    assert score(adata, "change_error") < 0.005
+
+
 def test_a_similar_source_counts_for_more():
     adata = markers(n_types=6)
     for number, name in enumerate(adata.obs["cell_type"].unique()):
