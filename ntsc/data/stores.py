@@ -118,7 +118,7 @@ def block_writer(path: PathLike, shape: tuple[int, int], *, overwrite: bool) -> 
     with atomic(path, overwrite=overwrite) as scratch:
         if check_suffix(path):
             # Later versions of anndata write format 3, and drop the setting.
-            zarr_format = ad.settings.zarr_write_format if version("anndata").startswith("0.12.") else 3
+            zarr_format: Any = ad.settings.zarr_write_format if version("anndata").startswith("0.12.") else 3
             yield BlockWriter(zarr.open_group(scratch, mode="w", zarr_format=zarr_format), shape)
         else:
             # HDF5 empties its caches in destructors, where a full disk would crash the process. So it gets none.

@@ -86,12 +86,14 @@ def choose_splits(
         if query is not None and not count:
             raise _nothing_to_score(f"The query {one}")
     if not found:
-        raise _nothing_to_score(f"Each {by} that is held out")
+        alone = by == "population" and len(labels) == 1
+        hint = " To hold out the donors of a single population, pass hold_out='sample'." if alone else ""
+        raise _nothing_to_score(f"Each {by} that is held out", hint)
 
 
-def _nothing_to_score(who: str) -> ValueError:
+def _nothing_to_score(who: str, hint: str = "") -> ValueError:
     return ValueError(
         f"{who} needs at least {MIN_CELLS} control and {MIN_CELLS} treated cells to be scored, and a usable source"
         " with as many. There are too few cells or sources for that. To predict without scoring, use ntnet_predict."
-        " To hold out the donors of a single population, pass hold_out='sample'."
+        + hint
     )

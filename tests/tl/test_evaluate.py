@@ -101,3 +101,12 @@ def test_a_negative_value_changes_the_scale_unless_it_is_held_out(population, ex
     methods = {"ntnet": "ntnet", "spy": lambda fold: scales.append(fold.scale) or fold.x[fold.query]}
     ntsc.tl.evaluate(adata, *KEYS, query=QUERY, methods=methods)
     assert scales == [expected]
+
+
+def test_a_single_population_is_pointed_to_its_donors():
+    adata = counts()
+    adata = adata[adata.obs["cell_type"] == QUERY].copy()
+    with pytest.raises(ValueError, match="hold_out='sample'"):
+        ntsc.tl.evaluate(adata, *KEYS, sample_key="donor", **QUICK)
+    table = ntsc.tl.evaluate(adata, *KEYS, sample_key="donor", hold_out="sample", **QUICK)
+    assert set(table["sample"]) == set(adata.obs["donor"])
