@@ -9,6 +9,7 @@ from anndata import AnnData
 
 from ntsc._keys import ContextualKeys, check_key
 from ntsc._settings import logger, warn
+from ntsc._threads import threads_for_blocks
 from ntsc.data.design import choose_treatments, treatments_in
 from ntsc.data.labels import Columns, Strata, as_label
 from ntsc.data.scale import ScaleName
@@ -23,6 +24,7 @@ N_REFITS = 3
 MOST_LEAKAGE = 0.5
 
 
+@threads_for_blocks()
 def contextual_effects(
     adata: AnnData,
     condition_key: str,

@@ -9,6 +9,7 @@ from anndata import AnnData
 
 from ntsc._keys import check_key
 from ntsc._settings import logger
+from ntsc._threads import threads_for_blocks
 from ntsc.data.design import treatments_in
 from ntsc.data.labels import Columns, Strata, as_label, name_keys
 from ntsc.data.scale import ScaleName
@@ -20,6 +21,7 @@ MOST_SLOPES = 4000
 """Genes times archetypes. Time grows with the cube of this, and memory with its square."""
 
 
+@threads_for_blocks()
 def contextual_networks(
     adata: AnnData,
     *,
