@@ -23,6 +23,11 @@ def counts(n_cells=1000, n_genes=250, **options):
     return _toy(n_cells, n_genes, **options).copy()
 
 
+def frame(adata):
+    """As `to_df`, which from anndata 0.14 gives sparse columns that pandas cannot do float32 arithmetic on."""
+    return pd.DataFrame(dense(adata.X), adata.obs_names, adata.var_names)
+
+
 def log_normalised(x, total=1000):
     x = dense(x)
     return np.log1p(x / np.maximum(x.sum(1, keepdims=True), 1) * total).astype(np.float32)

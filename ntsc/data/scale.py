@@ -147,8 +147,9 @@ def _refuse_unlogged(x: Matrix, name: str, *, nonnegative: bool, integers: bool)
 
 def _is_offset(x: Matrix) -> bool:
     """Whether the genes with large values keep close to their means."""
-    large = x[:, np.unique(x.indices[x.data > LARGEST_LOG])].toarray()
-    return bool((large.std(0) < NARROW * large.mean(0)).mean() > 0.9)
+    large = x[:, np.unique(x.indices[x.data > LARGEST_LOG])].astype(np.float64)
+    mean, square = (np.asarray(each.mean(0)) for each in (large, large.power(2)))
+    return bool((square < (1 + NARROW**2) * mean**2).mean() > 0.9)
 
 
 def _shows_molecules(x: Matrix, to_linear: np.ufunc) -> bool:

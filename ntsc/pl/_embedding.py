@@ -14,6 +14,7 @@ from ntsc.pl._result import ORIGIN_NAMES, Result, largest, moments
 BACKGROUND = "#E8E8E8"
 VARIABLE_GENES = 2000
 UMAP_COMPONENTS, UMAP_NEIGHBOURS = 30, 15
+"""Below 50 columns, scanpy takes the components as they are."""
 
 
 def embedding(
@@ -96,6 +97,7 @@ def _embed(x: Any, basis: str, seed: int) -> tuple[np.ndarray, list[str]]:
     import scanpy as sc
 
     cells = AnnData(left * lengths)
-    sc.pp.neighbors(cells, n_neighbors=min(UMAP_NEIGHBOURS, len(left) - 1), use_rep="X", random_state=seed)
-    sc.tl.umap(cells, random_state=seed, key_added="umap")
-    return cells.obsm["umap"], ["UMAP1", "UMAP2"]
+    sc.pp.neighbors(cells, n_neighbors=min(UMAP_NEIGHBOURS, len(left) - 1), random_state=seed)
+    sc.tl.umap(cells, random_state=seed)
+    [points] = cells.obsm.values()  # Its key depends on scanpy's version and preset.
+    return points, ["UMAP1", "UMAP2"]

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from support import frame
 
 import ntsc
 
@@ -32,14 +33,14 @@ def _plain():
 @pytest.fixture(scope="session")
 def genes(_plain):
     """Well expressed genes whose response differs between the types, in no sorted order."""
-    interest = _plain.varm["log_fold_change"].std(axis=1) * _plain.to_df().mean().clip(upper=2)
+    interest = _plain.varm["log_fold_change"].std(axis=1) * frame(_plain).mean().clip(upper=2)
     return list(interest.nlargest(6).index)
 
 
 @pytest.fixture(scope="session")
 def _toy(_plain, genes):
     """With an edge between the first two genes in type0, and between the next two in treated cells."""
-    adata, counts = _plain.copy(), _plain.to_df()
+    adata, counts = _plain.copy(), frame(_plain)
     for cells, pair in (
         (adata.obs["cell_type"] == "type0", genes[:2]),
         (adata.obs["condition"] == "treated", genes[2:4]),

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from anndata import AnnData
+from support import frame
 
 import ntsc
 from ntsc.core.contextual_regression import Moments, Observations, Penalties
@@ -70,7 +71,7 @@ def test_interferon_response(data_dir, measure):
 
 
 def test_default_context_finds_each_types_response(fitted, genes):
-    counts = fitted.to_df()
+    counts = frame(fitted)
     total = fitted.uns["contextual_effects"]["params"]["normalised_total"]
     logged = np.log1p(counts[genes].div(counts.sum(axis=1), axis=0) * total)
     means = logged.groupby([fitted.obs["condition"], fitted.obs["cell_type"]], observed=True).mean()

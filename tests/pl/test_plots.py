@@ -1,6 +1,3 @@
-import os
-import subprocess
-import sys
 from itertools import combinations
 
 import anndata as ad
@@ -10,6 +7,7 @@ import pytest
 from matplotlib import pyplot as plt
 from matplotlib.colors import to_hex
 from matplotlib.text import Annotation
+from support import frame
 
 import ntsc
 from ntsc import get, pl
@@ -53,7 +51,7 @@ def legend(axes):
 
 def arm(adata, population, origin):
     cells = get.combined(adata, normalise=True)
-    return cells[(cells.obs["cell_type"] == population) & (cells.obs["origin"] == origin)].to_df()
+    return frame(cells[(cells.obs["cell_type"] == population) & (cells.obs["origin"] == origin)])
 
 
 def points_by_colour(panel):
@@ -81,17 +79,10 @@ def test_joint_embedding_shares_its_points(adata):
     np.testing.assert_array_equal(first.collections[0].get_offsets(), second.collections[1].get_offsets())
 
 
-def test_umap(adata, tmp_path):
-    adata.write_h5ad(tmp_path / "cells.h5ad")
-    code = (
-        "import anndata, ntsc, numpy;"
-        "ax = ntsc.pl.embedding(anndata.read_h5ad('cells.h5ad'), basis='umap', query='type0', max_cells=4, show=False);"
-        "print(ax.get_xlabel(), len(numpy.unique(ax.collections[0].get_offsets(), axis=0)))"
-    )
-    # Compiling UMAP takes far longer than running it on a dozen cells.
-    environment = {**os.environ, "NUMBA_DISABLE_JIT": "1"}
-    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert done.stdout.split() == ["UMAP1", "12"], done.stderr
+def test_umap(adata):
+    ax = pl.embedding(adata, basis="umap", query="type0", max_cells=4, show=False)
+    assert ax.get_xlabel() == "UMAP1"
+    assert len(np.unique(ax.collections[0].get_offsets(), axis=0)) == 12
 
 
 def test_the_users_colours_are_followed(adata):
