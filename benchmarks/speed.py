@@ -12,7 +12,7 @@ from anndata import AnnData
 from timing import KEYS, QUERY, held_out, log_normalised, peak_bytes, seconds
 
 import ntsc
-from ntsc._threads import torch_threads
+from ntsc._threads import threads_for_blocks
 from ntsc.core.autoencoder import Autoencoder
 from ntsc.datasets import toy, toy_screen
 
@@ -54,7 +54,7 @@ def against_multiplication() -> None:
     step = [shape for a, b in layers for shape in ((batch, a, b), (a, batch, b), (batch, b, a))]
     del step[2]  # The input needs no gradient.
     fresh, data = Autoencoder.initial(widths, torch.Generator(), torch.device("cpu")), torch.randn(4096, widths[0])
-    with torch_threads(1):  # As in a fit. The plain products below have every thread.
+    with threads_for_blocks():  # As in a fit. The plain products below have all of torch's threads.
         trained = seconds(partial(fresh.train, data, training, torch.Generator()), 5)
     print(f"training: {training.steps * multiplying(step) / trained:.0%} of the rate of its matrix products")
 

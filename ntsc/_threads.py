@@ -10,12 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import torch
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Runner: TypeAlias = Callable[[Sequence[Callable[[], None]]], None]
 
 MOST_WORKERS = 8
 
@@ -59,7 +60,7 @@ def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> Itera
     if count < 2:
         yield from map(work, items)
         return
-    with ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+    with _pool(count) as pool:
         waiting: deque[Future[Result]] = deque()
         for item in items:
             waiting.append(pool.submit(work, item))
@@ -67,3 +68,26 @@ def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> Itera
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
+
+
+def in_turn(calls: Sequence[Callable[[], None]]) -> None:
+    for call in calls:
+        call()
+
+
+@contextmanager
+def second_thread() -> Iterator[Runner]:
+    """Like `in_turn`, with all but the first call in a thread that is kept, for calls too short to start one for."""
+
+    def run(calls: Sequence[Callable[[], None]]) -> None:
+        others = [pool.submit(call) for call in calls[1:]]
+        calls[0]()
+        for other in others:
+            other.result()
+
+    with _pool(1) as pool:
+        yield run if workers() > 1 else in_turn
+
+
+def _pool(count: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,))

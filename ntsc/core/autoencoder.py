@@ -7,6 +7,7 @@ live in one flat tensor, and the backward pass is written out on buffers that ar
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -15,9 +16,12 @@ from torch import Tensor
 from torch.nn.functional import leaky_relu_
 
 from ntsc._settings import progress
+from ntsc._threads import Runner, cores, in_turn, second_thread, torch_threads
 
 SLOPE = 0.2
 BETAS = (0.5, 0.9)
+LARGE_NETWORK = 2**20
+"""Parameters, beyond which each operation of a step is worth splitting over torch's threads."""
 
 
 @dataclass(frozen=True)
@@ -84,38 +88,35 @@ class Autoencoder:
 
     def train(self, data: Tensor, training: Training, generator: torch.Generator) -> Tensor:
         """Minimise the squared error of reconstruction in place, and return each step's mean squared error."""
-        trainer = Trainer(self, training.batch_size)
-        step = _replayed(trainer) if data.is_cuda else trainer.step
+        large = len(self.parameters) > LARGE_NETWORK
+        # Halves even on one core, so that the number of cores cannot change the rounding.
+        trainer = Trainer(self, training.batch_size, parts=1 if large or data.is_cuda else 2)
         losses, size, draws = data.new_empty(training.steps), training.batch_size, on_cpu(generator)
         batches = torch.randint(len(data), (training.steps, size), **draws).to(data.device)
         # Windows onto one pool of noise serve as well as fresh draws, and cost nothing.
         pool = (training.noise * torch.randn(16 * size, data.shape[1], **draws)).to(data.device)
         starts = torch.randint(15 * size, (training.steps,), **draws).tolist()
-        for number in progress(range(training.steps), "Training"):
-            torch.index_select(data, 0, batches[number], out=trainer.target)
-            noise = pool[starts[number] : starts[number] + size]
-            torch.add(trainer.target, noise, out=trainer.activations[0])
-            trainer.inverse_rate.fill_(1 / training.rate(number))
-            step()
-            losses[number] = trainer.loss
+        with torch_threads(cores() if large else 1), second_thread() as run:
+            step = _replayed(trainer) if data.is_cuda else partial(trainer.step, run)
+            for number in progress(range(training.steps), "Training"):
+                torch.index_select(data, 0, batches[number], out=trainer.target)
+                torch.add(trainer.target, pool[starts[number] : starts[number] + size], out=trainer.given)
+                trainer.inverse_rate.fill_(1 / training.rate(number))
+                step()
+                losses[number] = trainer.loss
         return losses / trainer.target.numel()
 
 
-class Trainer:
-    """One step of Adam on fixed buffers, which is also what a CUDA graph needs."""
+class Backpropagation:
+    """The gradient of half the summed squared error between `target` and the network's output for `given`."""
 
-    def __init__(self, network: Autoencoder, batch_size: int) -> None:
-        self.parameters = flat = network.parameters
-        self.gradient, self.momentum, self.energy, self.divisor = flat.new_zeros(4, len(flat))
-        self.layers, self.layer_gradients = network.layers(flat), network.layers(self.gradient)
-        widths = [*network.widths, *network.widths[-2::-1]]
-        self.activations = [flat.new_zeros(batch_size, width) for width in widths]
-        self.errors = [flat.new_zeros(batch_size, width) for width in widths[1:]]
-        self.target = flat.new_zeros(batch_size, widths[0])
-        self.loss, self.inverse_rate = flat.new_zeros(()), flat.new_ones(())
+    def __init__(self, network: Autoencoder, given: Tensor, target: Tensor) -> None:
+        self.gradient, self.loss, self.target = torch.zeros_like(network.parameters), given.new_zeros(()), target
+        self.layers, self.layer_gradients = network.layers(network.parameters), network.layers(self.gradient)
+        self.errors = [given.new_zeros(len(given), width) for _, width in _shapes(network.widths)]
+        self.activations = [given, *map(torch.zeros_like, self.errors)]
 
-    def backpropagate(self) -> None:
-        """Fill `gradient` with that of half the summed squared error between the output and `target`."""
+    def __call__(self) -> None:
         last = len(self.layers) - 1
         for depth, (weight, bias) in enumerate(self.layers):
             output = torch.addmm(bias, self.activations[depth], weight, out=self.activations[depth + 1])
@@ -133,10 +134,26 @@ class Trainer:
                     earlier, self.activations[depth], SLOPE, True, grad_input=earlier
                 )
 
-    def step(self) -> None:
-        self.backpropagate()
-        self.momentum.lerp_(self.gradient, 1 - BETAS[0])
-        self.energy.lerp_(self.gradient.square_().add_(1e-12), 1 - BETAS[1])
+
+class Trainer:
+    """One step of Adam on fixed buffers, which is also what a CUDA graph needs. The batch is cut into `parts`."""
+
+    def __init__(self, network: Autoencoder, batch_size: int, parts: int) -> None:
+        self.parameters = flat = network.parameters
+        self.momentum, self.energy, self.divisor = flat.new_zeros(3, len(flat))
+        self.given, self.target = flat.new_zeros(2, batch_size, network.widths[0])
+        rows = zip(self.given.chunk(parts), self.target.chunk(parts), strict=True)
+        self.parts = [Backpropagation(network, *each) for each in rows]
+        self.loss, self.inverse_rate = self.parts[0].loss, flat.new_ones(())
+
+    def step(self, run: Runner = in_turn) -> None:
+        run(self.parts)
+        gradient = self.parts[0].gradient
+        for other in self.parts[1:]:
+            gradient.add_(other.gradient)
+            self.loss.add_(other.loss)
+        self.momentum.lerp_(gradient, 1 - BETAS[0])
+        self.energy.lerp_(gradient.square_().add_(1e-12), 1 - BETAS[1])
         torch.sqrt(self.energy, out=self.divisor).mul_(self.inverse_rate)
         self.parameters.addcdiv_(self.momentum, self.divisor, value=-1)
 
@@ -150,7 +167,7 @@ def _replayed(trainer: Trainer) -> Callable[[], None]:
     """Record the step as a CUDA graph, so that its fifty small kernels cost one launch."""
     with torch.cuda.device(trainer.parameters.device):
         # cuBLAS must have run before a capture. This pass changes no parameter.
-        trainer.backpropagate()
+        in_turn(trainer.parts)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=torch.cuda.Stream()):
             trainer.step()

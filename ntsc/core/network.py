@@ -7,12 +7,8 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from ntsc._threads import cores, torch_threads
 from ntsc.core.autoencoder import Autoencoder, Training, on_cpu
 from ntsc.core.cells import Matrix, to_dense
-
-LARGE_NETWORK = 2**20
-"""Parameters, beyond which a step of training is worth splitting over threads."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +42,7 @@ class Network:
         scores = _project(x, centre, axes)
         spread = scores.square().mean(1).double().mean().sqrt().float().clamp(min=1e-12)
         autoencoder = Autoencoder.initial((scores.shape[1], *hidden), generator, device)
-        with torch_threads(cores() if len(autoencoder.parameters) > LARGE_NETWORK else 1):
-            loss = autoencoder.train(scores.div_(spread), training, generator)
+        loss = autoencoder.train(scores.div_(spread), training, generator)
         return cls(centre, axes, spread, autoencoder), loss
 
     @property

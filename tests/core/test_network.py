@@ -18,14 +18,15 @@ def generator():
     return torch.Generator().manual_seed(0)
 
 
-def test_steps_equal_autograd_with_torchs_adam():
+@pytest.mark.parametrize("parts", [1, 2])
+def test_steps_equal_autograd_with_torchs_adam(parts):
     ours = Autoencoder.initial((6, 9, 3), generator(), CPU)
     theirs = replace(ours, parameters=ours.parameters.clone().requires_grad_())
-    trainer, adam = Trainer(ours, 8), torch.optim.Adam([theirs.parameters], lr=1e-2, betas=BETAS, eps=1e-12)
+    trainer, adam = Trainer(ours, 8, parts), torch.optim.Adam([theirs.parameters], lr=1e-2, betas=BETAS, eps=1e-12)
     training = Training(steps=5, batch_size=8, learning_rate=1e-2, noise=0.0, anneal=False)
     for step, x in enumerate(torch.randn(5, 8, 6, generator=generator())):
         trainer.target.copy_(x)
-        trainer.activations[0].copy_(x)
+        trainer.given.copy_(x)
         trainer.inverse_rate.fill_(1 / training.rate(step))
         trainer.step()
         adam.zero_grad()
