@@ -1,8 +1,10 @@
 """The main job against scanpy's PCA and against plain matrix multiplication, and how it grows."""
 
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from statistics import median
 
 import psutil
 import scanpy as sc
@@ -22,10 +24,12 @@ def main_job(adata: AnnData, *, scored: bool = False) -> float:
     return seconds(partial(ntsc.tl.ntnet_predict, adata, *KEYS, query=QUERY, device="cpu"))
 
 
-def multiplying(shapes: list[tuple[int, int, int]]) -> float:
-    """The time of these products alone, into memory that is ready for them."""
-    operands = [(torch.randn(n, k), torch.randn(k, m), torch.empty(n, m)) for n, k, m in shapes]
-    return seconds(lambda: [torch.mm(a, b, out=c) for _ in range(50) for a, b, c in operands], 5) / 50
+def share_of_rate(work: Callable[[], object], shapes: list[tuple[int, int, int]], times: int) -> float:
+    """The time of these products alone over that of `work`. They take turns, so that a slow spell hits both."""
+    operands = [(torch.randn(n, k), torch.randn(k, m), torch.empty(n, m)) for n, k, m in shapes] * times
+    return median(
+        seconds(lambda: [torch.mm(a, b, out=c) for a, b, c in operands], 1) / seconds(work, 1) for _ in range(9)
+    )
 
 
 def against_pca() -> None:
@@ -54,14 +58,14 @@ def against_multiplication() -> None:
     step = [shape for a, b in layers for shape in ((batch, a, b), (a, batch, b), (batch, b, a))]
     del step[2]  # The input needs no gradient.
     fresh, data = Autoencoder.initial(widths, torch.Generator(), torch.device("cpu")), torch.randn(4096, widths[0])
-    with threads_for_blocks():  # As in a fit. The plain products below have all of torch's threads.
-        trained = seconds(partial(fresh.train, data, training, torch.Generator()), 5)
-    print(f"training: {training.steps * multiplying(step) / trained:.0%} of the rate of its matrix products")
+    # As in a fit. The plain products have all of torch's threads.
+    train = threads_for_blocks()(partial(fresh.train, data, training, torch.Generator()))
+    print(f"training: {share_of_rate(train, step, training.steps):.0%} of the rate of its matrix products")
 
     controls, tile = adata[adata.obs["condition"] == "control"].copy(), network.tile_size
     forward = [(tile, a, b) for a, b in layers + layers[len(widths) - 1 :]]
     shapes = [(tile, len(network.centre), widths[0]), *forward, (tile, widths[0], len(network.centre))]
-    share = controls.n_obs / tile * multiplying(shapes) / seconds(partial(model.predict, controls))
+    share = share_of_rate(partial(model.predict, controls), shapes, round(controls.n_obs / tile))
     print(f"prediction, from counts to counts: {share:.0%} of the rate of its matrix products")
 
 

@@ -18,7 +18,7 @@ ntsc.settings.progress = False
 warnings.filterwarnings("ignore", "Trust in this prediction")
 
 
-def seconds(work: Callable[[], object], repeats: int = 3) -> float:
+def seconds(work: Callable[[], object], repeats: int = 5) -> float:
     """The median time, after one run to warm up."""
     times = []
     for _ in range(repeats + 1):
