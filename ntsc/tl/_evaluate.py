@@ -1,5 +1,6 @@
 """Leaving each population out in turn, for NTNet and for any other method."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import asdict
 from numbers import Integral
@@ -116,9 +117,10 @@ def evaluate(
     reader = open_reader(adata, controls, keys, layer=layer, mask_var=mask_var, scale=scale)
     probe = read_probe(reader.matrix, controls, keys, reader.conversion.modelled, reader.conversion.genes)
 
+    seeds = range(seed, seed + n_seeds)
     # A fold is read only when a worker is ready for it.
     folds = (split.read(reader, probe, scale, max_cells) for split in splits)
-    jobs = (delayed(score_fold)(fold, predictors, metrics, range(seed, seed + n_seeds), device) for fold in folds)
+    jobs = (delayed(score_fold)(fold, predictors, metrics, seeds, device, os.getpid()) for fold in folds)
     table = pd.concat(progress(Parallel(n_jobs, return_as="generator")(jobs), "Evaluating", len(splits)))
     table = storable(table.drop(columns=[name for name in ("sample", "dose") if not table[name].astype(bool).any()]))
     params = {

@@ -1,11 +1,13 @@
 """Running and scoring the methods on one fold of an evaluation."""
 
+import os
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from ntsc._settings import settings
 from ntsc._threads import torch_threads
 from ntsc.baselines import Fold, Predictor
 from ntsc.core.cells import to_dense
@@ -16,8 +18,11 @@ CEILING = "noise_ceiling"
 
 
 def score_fold(
-    data: FoldData, predictors: dict[str, Predictor], metrics: Sequence[str], seeds: range, device: str
+    data: FoldData, predictors: dict[str, Predictor], metrics: Sequence[str], seeds: range, device: str, caller: int
 ) -> pd.DataFrame:
+    if os.getpid() != caller:
+        # Another process does not know the user's setting, and its bars would garble the caller's.
+        settings.progress = False
     labels = data.labels
     held_out = (labels["treated"] & labels["query"]).to_numpy()
     visible, first = labels[~held_out], labels[held_out].iloc[0]

@@ -110,3 +110,11 @@ def test_a_single_population_is_pointed_to_its_donors():
         ntsc.tl.evaluate(adata, *KEYS, sample_key="donor", **QUICK)
     table = ntsc.tl.evaluate(adata, *KEYS, sample_key="donor", hold_out="sample", **QUICK)
     assert set(table["sample"]) == set(adata.obs["donor"])
+
+
+def test_other_processes_draw_no_progress_bar():
+    def quiet(fold):
+        return fold.x[fold.query] + ntsc.settings.progress
+
+    table = ntsc.tl.evaluate(markers(n_types=2), *KEYS, methods={"quiet": quiet}, metrics="change_error", n_jobs=2)
+    assert table.query("method == 'quiet'")["value"].tolist() == pytest.approx([1, 1])
