@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 from ntsc._errors import check_choice
 from ntsc._keys import ContextualKeys
-from ntsc.data.labels import as_label, as_labels, check_labels, column, text_labels
+from ntsc.data.labels import as_label, as_labels, check_anndata, check_labels, column, text_labels
 from ntsc.data.matrix import check_memory
 from ntsc.get._stored import stored
 
@@ -42,7 +42,7 @@ def contextual_effects(
     The columns ``cell`` (or ``group`` and ``n_cells``), ``gene``, ``effect``, ``lower``, ``upper``, ``population``
     (the effect that a model without context finds) and ``treatment``. Cells without a result are left out.
     """
-    stored(adata, key, "contextual_effects")
+    check_anndata(adata)
     return effects_by(adata, None if groupby is None else column(adata.obs, groupby, "groupby"), genes, level, key)
 
 
@@ -50,7 +50,7 @@ def effects_by(adata: AnnData, grouping: pd.Series | None, genes: object, level:
     """`contextual_effects` for groups that need not be in `obs`."""
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, as 0.9 does, not {level!r}.")
-    result = adata.uns[key]
+    result = stored(adata, key, "contextual_effects")
     names = pd.Index(as_labels(result["genes"]))
     chosen = names if genes is None else pd.Index(as_labels(genes))
     check_labels("modelled gene", chosen, names)

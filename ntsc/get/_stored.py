@@ -24,7 +24,16 @@ def stored(adata: AnnData, key: str, tool: str = "ntnet_predict") -> dict[str, A
         raise KeyError(f"adata.uns has no result of {tool} under {key!r}. {cure}")
     if params(key)["format_version"] > FORMAT_VERSION:
         raise ValueError(f"adata.uns[{key!r}] was written by a newer ntsc, in another format. Upgrade ntsc.")
-    return adata.uns[key]
+    return loaded(adata.uns[key])
+
+
+def loaded(value: Any) -> Any:
+    """An entry of `uns` with its tables and arrays in memory, which they are not in a lazy AnnData."""
+    if isinstance(value, dict):
+        return {name: loaded(each) for name, each in value.items()}
+    if hasattr(type(value), "to_memory"):
+        return value.to_memory()
+    return value.compute() if hasattr(type(value), "compute") else value
 
 
 def stored_column(frame: Any, name: str) -> np.ndarray:

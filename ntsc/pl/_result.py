@@ -74,6 +74,7 @@ def moments(x: Any) -> tuple[np.ndarray, np.ndarray]:
 class Result:
     adata: AnnData
     key: str
+    entry: dict[str, Any]
     queries: list[str]
 
     @classmethod
@@ -85,7 +86,7 @@ class Result:
         if query is None:
             if most is not None and len(names) > most:
                 warn(f"Only the first {most} of {len(names)} queries are drawn. Choose others with query=.")
-            return cls(adata, key, names[:most].tolist())
+            return cls(adata, key, entry, names[:most].tolist())
         labels = trust["population"].to_numpy(str)
         if isinstance(query, Mapping):
             meaning = {params["celltype_key"]: "population"}
@@ -98,11 +99,11 @@ class Result:
             raise ValueError(f"query is empty. Name one of {listed(names)}.")
         check_labels("query", wanted, [*names, *labels])
         chosen = (str(name) for each in wanted for name in names[(names == each) | (labels == each)])
-        return cls(adata, key, list(dict.fromkeys(chosen)))
+        return cls(adata, key, entry, list(dict.fromkeys(chosen)))
 
     @property
     def params(self) -> dict[str, Any]:
-        return self.adata.uns[self.key]["params"]
+        return self.entry["params"]
 
     @property
     def unit(self) -> str:
@@ -120,7 +121,7 @@ class Result:
 
     def table(self, name: str) -> pd.DataFrame:
         """The chosen queries' rows of a stored table, with their names as ``query``."""
-        table = self.adata.uns[self.key][name]
+        table = self.entry[name]
         table = table.assign(query=query_names(table))
         return table[table["query"].isin(self.queries)]
 

@@ -1,5 +1,7 @@
 """The conventions that the contextual tools share with the others."""
 
+from functools import partial
+
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -79,6 +81,13 @@ def test_results_survive_files_and_subsetting(fitted, kind, tmp_path):
     pd.testing.assert_frame_equal(ntsc.get.contextual_effects(part, "cell_type"), whole)
     network = ntsc.get.contextual_network(fitted, "cell_type", "type1")
     pd.testing.assert_frame_equal(ntsc.get.contextual_network(part), network)
+
+
+def test_results_are_read_from_a_lazy_file(fitted, tmp_path):
+    fitted.write_zarr(tmp_path / "cells.zarr")
+    lazy = ad.experimental.read_lazy(tmp_path / "cells.zarr")
+    for read in (ntsc.get.contextual_effects, partial(ntsc.get.contextual_network, group="type1")):
+        pd.testing.assert_frame_equal(read(lazy, "cell_type"), read(fitted, "cell_type"))
 
 
 def test_get_effects(fitted, genes):

@@ -211,6 +211,17 @@ def test_a_reloaded_and_reordered_file_draws_the_same(adata, tmp_path):
     np.testing.assert_allclose(one.lines[1].get_xdata(), other.lines[1].get_xdata())
 
 
+def test_a_lazy_file_draws_the_same(adata, tmp_path):
+    adata = adata.copy()
+    adata.uns["condition_colors"] = ["#111111", "#aa00aa"]
+    adata.write_h5ad(tmp_path / "cells.h5ad")
+    lazy = ad.experimental.read_lazy(tmp_path / "cells.h5ad")
+    for plot in OF_CELLS + OF_TABLES:
+        assert len(draw(plot, lazy)) == len(draw(plot, adata))
+        plt.close("all")
+    assert get.response(lazy).astype(str).equals(get.response(adata).astype(str))
+
+
 def test_without_held_out_cells():
     adata = toy()
     adata = predict(
