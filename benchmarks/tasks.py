@@ -15,6 +15,8 @@ from ntsc.tl._methods import Methods, resolve_methods
 
 ERRORS = ["mmd", "mmd_pcs", "mmd_degs", "change_error"]
 CELLS_PER_ARM = 400
+OVERLAPPING = ["cd14-surf-", "cd14+surf-"]
+"""Bodenmiller's gates whose cells are mostly in its gate nk too, so that a source would hold held-out cells."""
 
 
 class Task(NamedTuple):
@@ -29,7 +31,7 @@ class Task(NamedTuple):
         adata = ad.read_h5ad(folder / f"{self.file}.h5ad")
         condition = adata.obs["condition"].astype(str).map({self.control: "control", self.treated: "treated"})
         obs = pd.DataFrame({"condition": condition, "population": adata.obs[self.population].astype(str)})
-        smallest = pd.crosstab(obs["population"], obs["condition"]).min(axis=1)
+        smallest = pd.crosstab(obs["population"], obs["condition"]).min(axis=1).drop(OVERLAPPING, errors="ignore")
         kept = (condition.notna() & (obs["population"].map(smallest) >= self.fewest_cells)).to_numpy()
         return ad.AnnData(adata.X[kept], obs=obs[kept], var=adata.var[[]])
 
