@@ -83,6 +83,13 @@ def per_entry(x: Matrix, per_row: np.ndarray) -> np.ndarray:
     return np.repeat(per_row, np.diff(x.indptr)) if sp.issparse(x) else per_row[:, None]
 
 
+def moments(x: Matrix) -> tuple[np.ndarray, np.ndarray]:
+    """Each gene's mean and variance."""
+    x = x.astype(np.float64)
+    mean, square = (np.asarray(each.mean(0)).ravel() for each in (x, x.multiply(x) if sp.issparse(x) else x * x))
+    return mean, (square - mean**2).clip(min=0)
+
+
 def molecule_counts(cells: Cells) -> np.ndarray:
     """The whole number of molecules, at least one, behind each stored value."""
     return np.maximum(np.rint(np.expm1(cells.x.data) / per_entry(cells.x, cells.unit)), 1)

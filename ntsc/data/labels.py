@@ -33,9 +33,14 @@ def check_labels(what: str, wanted: Iterable[str], valid: Iterable[str]) -> None
             raise ValueError(unknown(what, label, sorted(known)))
 
 
-def in_memory(frame: Any) -> pd.DataFrame:
-    """`obs` or `var` as a data frame, also where the AnnData is lazy."""
-    return frame if isinstance(frame, pd.DataFrame) else frame.to_memory()
+def in_memory(value: Any) -> Any:
+    """A table, an array or a dict of them, loaded if it comes from a lazy AnnData."""
+    if isinstance(value, dict):
+        return {name: in_memory(each) for name, each in value.items()}
+    # Asked of the type, since a data frame would answer for a column of that name.
+    if hasattr(type(value), "to_memory"):
+        return value.to_memory()
+    return value.compute() if hasattr(type(value), "compute") else value
 
 
 def column(frame: Any, key: str, what: str) -> pd.Series:

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ntsc._errors import check_choice
-from ntsc.core.cells import Cells, Matrix, per_entry, to_csr, to_dense, with_values
+from ntsc.core.cells import Cells, Matrix, moments, per_entry, to_csr, to_dense, with_values
 
 ScaleName: TypeAlias = Literal["auto", "counts", "log1p", "continuous"]
 
@@ -147,9 +147,8 @@ def _refuse_unlogged(x: Matrix, name: str, *, nonnegative: bool, integers: bool)
 
 def _is_offset(x: Matrix) -> bool:
     """Whether the genes with large values keep close to their means."""
-    large = x[:, np.unique(x.indices[x.data > LARGEST_LOG])].astype(np.float64)
-    mean, square = (np.asarray(each.mean(0)) for each in (large, large.power(2)))
-    return bool((square < (1 + NARROW**2) * mean**2).mean() > 0.9)
+    mean, variance = moments(x[:, np.unique(x.indices[x.data > LARGEST_LOG])])
+    return bool((np.sqrt(variance) < NARROW * mean).mean() > 0.9)
 
 
 def _shows_molecules(x: Matrix, to_linear: np.ufunc) -> bool:

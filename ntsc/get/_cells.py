@@ -17,7 +17,7 @@ from ntsc.data.labels import Columns, Strata, as_label, in_memory, name_keys
 from ntsc.data.matrix import BlockMatrix
 from ntsc.data.reader import lowest_keys
 from ntsc.data.scale import Scale, stored_values
-from ntsc.get._stored import stored, stored_column
+from ntsc.get._stored import stored_column, stored_params
 
 ORIGINS = ["control", "predicted", "held_out"]
 
@@ -47,7 +47,7 @@ def combined(adata: AnnData, *, key: str = "ntnet", max_cells: int | None = None
     -------
     The cells, with ``obs["origin"]`` set to ``control``, ``predicted`` or ``held_out``.
     """
-    params, controls = stored(adata, key)["params"], _predicted_rows(adata, key)
+    params, controls = stored_params(adata, key), _predicted_rows(adata, key)
     strata = Strata.read(adata, _columns(params))
     table, query = strata.table, Choice(tuple(params["query"]), tuple(params["query_samples"]))
     observed = query.covers(table) & table["condition"].isin(list(params["observed_labels"])).to_numpy()
@@ -105,7 +105,7 @@ def _columns(params: dict[str, Any]) -> Columns:
 
 
 def _predicted_rows(adata: AnnData, key: str) -> np.ndarray:
-    stored(adata, key)
+    stored_params(adata, key)
     keys = PredictionKeys(key)
     if keys.matrix not in adata.obsm:
         raise KeyError(
@@ -119,9 +119,8 @@ def _predicted_rows(adata: AnnData, key: str) -> np.ndarray:
 
 
 def _predicted(adata: AnnData, key: str, rows: np.ndarray) -> AnnData:
-    params, keys = stored(adata, key)["params"], PredictionKeys(key)
-    x: Matrix = adata.obsm[keys.matrix][rows]
-    x = x.compute() if hasattr(x, "compute") else x
+    params, keys = stored_params(adata, key), PredictionKeys(key)
+    x: Matrix = in_memory(adata.obsm[keys.matrix][rows])
     x, columns = sp.csr_matrix(x) if sp.issparse(x) else np.array(x), stored_column(adata.var, keys.column)
     if not np.array_equal(columns, np.arange(x.shape[1])):
         x = x[:, columns]

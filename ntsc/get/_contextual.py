@@ -9,9 +9,9 @@ from scipy.special import stdtrit
 
 from ntsc._errors import check_choice
 from ntsc._keys import ContextualKeys
-from ntsc.data.labels import as_label, as_labels, check_anndata, check_labels, column, text_labels
+from ntsc.data.labels import as_label, as_labels, check_labels, column, text_labels
 from ntsc.data.matrix import check_memory
-from ntsc.get._stored import stored
+from ntsc.get._stored import stored, stored_params
 
 Edges = Literal["partial_correlation", "slope"]
 
@@ -42,7 +42,7 @@ def contextual_effects(
     The columns ``cell`` (or ``group`` and ``n_cells``), ``gene``, ``effect``, ``lower``, ``upper``, ``population``
     (the effect that a model without context finds) and ``treatment``. Cells without a result are left out.
     """
-    check_anndata(adata)
+    stored_params(adata, key, "contextual_effects")
     return effects_by(adata, None if groupby is None else column(adata.obs, groupby, "groupby"), genes, level, key)
 
 

@@ -7,11 +7,17 @@ from anndata import AnnData
 
 from ntsc._errors import listed
 from ntsc._keys import FORMAT_VERSION
-from ntsc.data.labels import check_anndata, column
+from ntsc.data.labels import check_anndata, column, in_memory
 
 
 def stored(adata: AnnData, key: str, tool: str = "ntnet_predict") -> dict[str, Any]:
     """``uns[key]``, as written by `tool`."""
+    params = stored_params(adata, key, tool)
+    return in_memory({**adata.uns[key], "params": params})
+
+
+def stored_params(adata: AnnData, key: str, tool: str = "ntnet_predict") -> dict[str, Any]:
+    """The settings of that result, without loading its tables."""
     check_anndata(adata)
 
     def params(name: str) -> dict[str, Any]:
@@ -24,16 +30,7 @@ def stored(adata: AnnData, key: str, tool: str = "ntnet_predict") -> dict[str, A
         raise KeyError(f"adata.uns has no result of {tool} under {key!r}. {cure}")
     if params(key)["format_version"] > FORMAT_VERSION:
         raise ValueError(f"adata.uns[{key!r}] was written by a newer ntsc, in another format. Upgrade ntsc.")
-    return loaded(adata.uns[key])
-
-
-def loaded(value: Any) -> Any:
-    """An entry of `uns` with its tables and arrays in memory, which they are not in a lazy AnnData."""
-    if isinstance(value, dict):
-        return {name: loaded(each) for name, each in value.items()}
-    if hasattr(type(value), "to_memory"):
-        return value.to_memory()
-    return value.compute() if hasattr(type(value), "compute") else value
+    return in_memory(params(key))
 
 
 def stored_column(frame: Any, name: str) -> np.ndarray:

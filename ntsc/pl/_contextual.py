@@ -18,7 +18,7 @@ from ntsc._errors import check_choice, unknown
 from ntsc._keys import ContextualKeys
 from ntsc.data.labels import as_labels, check_labels, column
 from ntsc.get._contextual import effects_by, weights_of
-from ntsc.get._stored import stored
+from ntsc.get._stored import stored, stored_params
 from ntsc.pl._figure import BLUE, DIVERGING, AxesLike, Drawn, category_colours, finish, legend, panels, plain
 from ntsc.pl._result import check_count, largest, unit
 
@@ -133,7 +133,7 @@ def contextual_network(
     """
     check_choice("kind", kind, ("graph", "matrix"))
     check_count("n_edges", n_edges, 1)
-    stored(adata, key, "contextual_networks")
+    stored_params(adata, key, "contextual_networks")
     labels: list = [None] if groups is None else as_labels(groups)
     if groups is None and groupby is not None:
         present = column(adata.obs, groupby, "groupby")[weights_of(adata, key)[1]].dropna().drop_duplicates()

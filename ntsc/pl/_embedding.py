@@ -6,10 +6,10 @@ import numpy as np
 from anndata import AnnData
 
 from ntsc._errors import check_choice
-from ntsc.core.cells import stack, to_dense
+from ntsc.core.cells import moments, stack, to_dense
 from ntsc.model.options import Seed, resolve_seed
 from ntsc.pl._figure import AxesLike, Drawn, dot, finish, legend, panels, plain
-from ntsc.pl._result import ORIGIN_NAMES, Result, largest, moments
+from ntsc.pl._result import ORIGIN_NAMES, Result, largest
 
 BACKGROUND = "#E8E8E8"
 VARIABLE_GENES = 2000

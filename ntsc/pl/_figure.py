@@ -13,8 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 
-from ntsc.data.labels import as_label, column
-from ntsc.get._stored import loaded
+from ntsc.data.labels import as_label, column, in_memory
 
 AxesLike: TypeAlias = Axes | Sequence[Axes] | np.ndarray | None
 Drawn: TypeAlias = Axes | list[Axes] | None
@@ -88,7 +87,7 @@ def stored_colours(adata: AnnData | None, key: str | None) -> dict[str, str]:
     """The user's colour for each category of ``obs[key]``, from where scanpy keeps them."""
     if adata is None or key is None or key not in adata.obs.columns:
         return {}
-    values, colours = column(adata.obs, key, "column"), loaded(adata.uns.get(f"{key}_colors", ()))
+    values, colours = column(adata.obs, key, "column"), in_memory(adata.uns.get(f"{key}_colors", ()))
     if not isinstance(values.dtype, pd.CategoricalDtype) or len(colours) < len(values.cat.categories):
         return {}
     return dict(zip(map(as_label, values.cat.categories), colours, strict=False))

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 from anndata import AnnData
 from matplotlib.colors import to_rgb
 
@@ -61,13 +60,6 @@ def find_genes(genes: str | Iterable[str], labels: np.ndarray) -> np.ndarray:
 
 def largest(values: np.ndarray, count: int) -> np.ndarray:
     return np.argsort(-np.abs(values), kind="stable")[:count]
-
-
-def moments(x: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Each gene's mean and variance."""
-    x = x.astype(np.float64)
-    mean, square = (np.asarray(each.mean(0)).ravel() for each in (x, x.multiply(x) if sp.issparse(x) else x * x))
-    return mean, (square - mean**2).clip(min=0)
 
 
 @dataclass(frozen=True)
