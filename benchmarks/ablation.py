@@ -13,9 +13,9 @@ from anndata import AnnData
 from tasks import FURTHER, MAIN, arguments, geometric_mean, ratios
 
 import ntsc
+from ntsc._cells import Cells, to_dense
 from ntsc.baselines import Fold
 from ntsc.core import edits, guesses
-from ntsc.core.cells import Cells, to_dense
 
 
 def added_change(edit: edits.Edit, cells: Cells) -> np.ndarray:

@@ -15,7 +15,7 @@ import numpy as np
 from timing import KEYS, QUERY
 
 import ntsc
-from ntsc.data.stores import block_writer
+from ntsc._reading.stores import block_writer
 from ntsc.datasets._toy import toy_simulation
 
 

@@ -8,7 +8,7 @@ from anndata import AnnData
 from tasks import FURTHER, MAIN, arguments
 
 import ntsc
-from ntsc.core.cells import to_dense
+from ntsc._cells import to_dense
 
 
 def folds(adata: AnnData) -> Iterator[dict[str, object]]:

@@ -1,7 +1,9 @@
 """Wording shared by error messages."""
 
+import math
 from collections.abc import Iterable
 from difflib import get_close_matches
+from numbers import Integral
 
 
 def listed(values: Iterable[object], most: int = 20) -> str:
@@ -25,3 +27,12 @@ def check_choice(what: str, value: object, valid: Iterable[object]) -> None:
     valid = list(valid)
     if value not in valid:
         raise ValueError(unknown(what, value, valid))
+
+
+def check_integer(what: str, value: object, least: int, most: int | None = None) -> int:
+    """Return `value` as an int, or raise a ValueError unless it is a whole number in that range."""
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not whole or not least <= int(value) <= (math.inf if most is None else most):  # type: ignore[call-overload]
+        bounds = f"of at least {least}" if most is None else f"from {least} to {most}"
+        raise ValueError(f"{what} must be a whole number {bounds}, not {value!r}.")
+    return int(value)  # type: ignore[call-overload]

@@ -8,7 +8,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 import ntsc
-from ntsc.core.cells import to_dense as dense
+from ntsc._cells import to_dense as dense
 
 KEYS = ("condition", "cell_type")
 QUERY = "type1"

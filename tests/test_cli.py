@@ -180,7 +180,7 @@ def test_a_mistake_is_one_line_and_changes_no_file(tmp_path, capsys, arguments, 
 def test_an_interrupt_keeps_the_earlier_output(tmp_path, monkeypatch, capsys, name):
     (tmp_path / "out.h5ad").write_text("earlier")
     before, number = files(tmp_path), getattr(signal, name)
-    monkeypatch.setattr("ntsc.data.stores.BlockWriter.annotate", lambda *_: signal.raise_signal(number))
+    monkeypatch.setattr("ntsc._reading.stores.BlockWriter.annotate", lambda *_: signal.raise_signal(number))
     # A job in the background starts with Ctrl-C ignored.
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:

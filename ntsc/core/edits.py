@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from ntsc._cells import Cells, Matrix, stack
 from ntsc.core.arms import Arms, noise_share
-from ntsc.core.cells import Cells, Matrix, stack
 from ntsc.core.molecules import MoleculeStep
 from ntsc.core.network import Network
 from ntsc.core.transport import BIN_CENTRES, QuantileMap, bin_means

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from ntsc.core.cells import Cells, molecule_counts, with_values
+from ntsc._cells import Cells, molecule_counts, with_values
 
 MOST_GENES, MOST_BANDS = 512, 8
 BITS_PER_BAND = 56

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ntsc.core.cells import Cells, Matrix, csr_from_positions, molecule_counts, per_entry
+from ntsc._cells import Cells, Matrix, csr_from_positions, molecule_counts, per_entry
 
 OWN_LEVEL = 0.7
 """How far a cell that already has more of a gene also gains more of it."""

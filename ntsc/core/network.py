@@ -7,8 +7,8 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from ntsc._cells import Matrix, to_dense
 from ntsc.core.autoencoder import Autoencoder, Training, on_cpu
-from ntsc.core.cells import Matrix, to_dense
 
 
 @dataclass(frozen=True)

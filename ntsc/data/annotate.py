@@ -5,8 +5,8 @@ import pandas as pd
 from anndata import AnnData
 from anndata.utils import make_index_unique
 
+from ntsc._cells import Matrix
 from ntsc._keys import ORIGIN, SOURCE_CELL
-from ntsc.core.cells import Matrix
 from ntsc.data.labels import Columns, as_label, in_memory
 
 

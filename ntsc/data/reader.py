@@ -9,9 +9,9 @@ import numpy as np
 import scipy.sparse as sp
 from anndata import AnnData
 
-from ntsc.core.cells import Cells, Matrix, stack, to_csr, with_values
+from ntsc._cells import Cells, Matrix, stack, to_csr, with_values
+from ntsc._reading.matrix import BlockMatrix
 from ntsc.data.labels import gene_mask
-from ntsc.data.matrix import BlockMatrix
 from ntsc.data.scale import Scale, contradiction, decide_scale, stored_values
 
 T = TypeVar("T")

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from ntsc._cells import Matrix, with_values
 from ntsc._errors import listed
 from ntsc._settings import warn
 from ntsc.core.arms import MIN_CELLS
-from ntsc.core.cells import Matrix, with_values
 from ntsc.data.reader import Conversion, in_name_order
 from ntsc.data.scale import Scale, stored_values
 

@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 import scipy.sparse as sp
 
+from ntsc._cells import Cells, Matrix, moments, per_entry, to_csr, to_dense, with_values
 from ntsc._errors import check_choice
-from ntsc.core.cells import Cells, Matrix, moments, per_entry, to_csr, to_dense, with_values
 
 ScaleName: TypeAlias = Literal["auto", "counts", "log1p", "continuous"]
 

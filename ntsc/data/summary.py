@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from ntsc.core.cells import Cells, Matrix, per_entry
+from ntsc._cells import Cells, Matrix, per_entry
+from ntsc._reading.matrix import check_memory
 from ntsc.data.design import Design
-from ntsc.data.matrix import check_memory
 from ntsc.data.reader import Conversion, Reader
 
 

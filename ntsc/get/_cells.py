@@ -9,12 +9,12 @@ import scipy.sparse as sp
 from anndata import AnnData
 from anndata.utils import make_index_unique
 
+from ntsc._cells import Matrix, stack, to_csr, to_dense
 from ntsc._keys import ORIGIN, SOURCE_CELL, PredictionKeys
-from ntsc.core.cells import Matrix, stack, to_csr, to_dense
+from ntsc._reading.matrix import BlockMatrix
 from ntsc.data.annotate import predicted_cells, with_genes_of
 from ntsc.data.design import Choice
 from ntsc.data.labels import Columns, Strata, as_label, in_memory, name_keys
-from ntsc.data.matrix import BlockMatrix
 from ntsc.data.reader import lowest_keys
 from ntsc.data.scale import Scale, stored_values
 from ntsc.get._stored import stored_column, stored_params

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ntsc._cells import Cells
 from ntsc.core.arms import Arms
-from ntsc.core.cells import Cells
 from ntsc.core.fingerprint import Fingerprints
 from ntsc.core.network import Network
 from ntsc.core.transport import bin_means, quantiles

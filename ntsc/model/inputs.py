@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from anndata import AnnData
 
+from ntsc._reading.matrix import BlockMatrix
 from ntsc.data.design import Choice, Design
 from ntsc.data.labels import Strata, gene_mask
-from ntsc.data.matrix import BlockMatrix
 from ntsc.data.reader import Reader, gene_names, read_probe, with_settled_scale
 from ntsc.data.reference import Reference, check_like_training
 from ntsc.data.scale import Scale

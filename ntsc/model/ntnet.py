@@ -12,11 +12,11 @@ import pandas as pd
 import torch
 from anndata import AnnData
 
+from ntsc._cells import Cells, stack
 from ntsc._device import resolve_device
 from ntsc._settings import warn
 from ntsc._threads import threads_for_blocks
 from ntsc.core.arms import MIN_CELLS
-from ntsc.core.cells import Cells, stack
 from ntsc.data.annotate import predicted_cells
 from ntsc.data.design import Choice, Design, choose_treatments, only_sources, treatments_in
 from ntsc.data.labels import Columns, Strata, as_label, check_anndata
@@ -32,9 +32,9 @@ from ntsc.model.training import fit
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from ntsc._cells import Matrix
     from ntsc._files import PathLike
     from ntsc.baselines import Fold
-    from ntsc.core.cells import Matrix
     from ntsc.data.design import Selection
     from ntsc.data.reader import Conversion
     from ntsc.data.scale import ScaleName

@@ -9,8 +9,9 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from ntsc._cells import Matrix, stack, to_csr, to_dense, with_values
+from ntsc._reading.matrix import check_memory
 from ntsc.core.arms import Arms, heard
-from ntsc.core.cells import Matrix, stack, to_csr, to_dense, with_values
 from ntsc.core.context import Forecast
 from ntsc.core.edits import (
     DecoderEdit,
@@ -25,7 +26,6 @@ from ntsc.core.edits import (
 from ntsc.core.molecules import MoleculeStep
 from ntsc.core.transport import QuantileMap, pool_percentiles
 from ntsc.data.labels import name_keys
-from ntsc.data.matrix import check_memory
 from ntsc.data.reader import Conversion
 from ntsc.data.summary import Moments
 from ntsc.model.fitted import Budget, Fitted

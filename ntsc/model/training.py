@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
+from ntsc._cells import Cells
 from ntsc.core.arms import MIN_CELLS
-from ntsc.core.cells import Cells
 from ntsc.core.fingerprint import Fingerprints
 from ntsc.core.network import Network
 from ntsc.model.fitted import Budget, Fitted, describe

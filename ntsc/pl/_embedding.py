@@ -5,8 +5,8 @@ from typing import Any, Literal
 import numpy as np
 from anndata import AnnData
 
+from ntsc._cells import moments, stack, to_dense
 from ntsc._errors import check_choice
-from ntsc.core.cells import moments, stack, to_dense
 from ntsc.model.options import Seed, resolve_seed
 from ntsc.pl._figure import AxesLike, Drawn, dot, finish, legend, panels, plain
 from ntsc.pl._result import ORIGIN_NAMES, Result, largest

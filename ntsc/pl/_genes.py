@@ -10,8 +10,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from ntsc import get
+from ntsc._cells import moments, to_dense
 from ntsc._errors import check_choice
-from ntsc.core.cells import moments, to_dense
 from ntsc.pl._figure import BLACK, GREY, LONGEST_LABEL, AxesLike, Drawn, dot, finish, legend, panels, plain
 from ntsc.pl._labels import label_points
 from ntsc.pl._result import ORIGIN_NAMES, Result, check_count, find_genes, gene_labels, largest, query_names

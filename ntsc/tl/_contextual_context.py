@@ -11,9 +11,9 @@ import scipy.sparse as sp
 import torch
 from anndata import AnnData
 
+from ntsc._cells import Matrix, to_dense
 from ntsc._errors import unknown
 from ntsc._settings import warn
-from ntsc.core.cells import Matrix, to_dense
 from ntsc.core.contextual_state import Displacement, Mixture
 from ntsc.core.network import multiply, principal_axes
 from ntsc.data.labels import column, text_labels

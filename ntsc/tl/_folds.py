@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from ntsc._cells import to_dense
 from ntsc._settings import settings
 from ntsc._threads import torch_threads
 from ntsc.baselines import Fold, Predictor
-from ntsc.core.cells import to_dense
 from ntsc.metrics import Comparison
 from ntsc.tl._splits import FoldData
 

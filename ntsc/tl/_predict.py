@@ -10,16 +10,16 @@ import torch
 from anndata import AnnData
 
 from ntsc import __version__
+from ntsc._cells import Matrix, stack
 from ntsc._files import PathLike
 from ntsc._keys import FORMAT_VERSION, PredictionKeys, check_key
+from ntsc._reading.stores import block_writer, check_output
 from ntsc._settings import logger, progress
 from ntsc._threads import side_by_side, threads_for_blocks
-from ntsc.core.cells import Matrix, stack
 from ntsc.data.annotate import predicted_cells
 from ntsc.data.design import Selection
 from ntsc.data.labels import Columns, as_label
 from ntsc.data.scale import ScaleName
-from ntsc.data.stores import block_writer, check_output
 from ntsc.model import NTNet
 from ntsc.model.fitted import Fitted
 from ntsc.model.inputs import Inputs, check_shared_genes, for_model, for_training

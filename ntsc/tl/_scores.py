@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ntsc._cells import Cells
 from ntsc._threads import cores, torch_threads
-from ntsc.core.cells import Cells
 from ntsc.metrics import Comparison
 from ntsc.model.fitted import Fitted
 from ntsc.model.inputs import Inputs

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ntsc._cells import Cells, Matrix
+from ntsc._reading.matrix import check_memory
 from ntsc.core.arms import MIN_CELLS
-from ntsc.core.cells import Cells, Matrix
 from ntsc.data.design import (
     Choice,
     Design,
@@ -16,7 +17,6 @@ from ntsc.data.design import (
     usable_pairs,
 )
 from ntsc.data.labels import Strata
-from ntsc.data.matrix import check_memory
 from ntsc.data.reader import Reader, with_settled_scale
 
 

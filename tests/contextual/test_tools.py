@@ -50,7 +50,7 @@ def test_order_and_container_change_nothing(toy, fitted, genes):
 
 def test_backed_input_in_small_blocks(toy, fitted, genes, tmp_path, monkeypatch):
     toy.write_h5ad(tmp_path / "toy.h5ad")
-    monkeypatch.setattr("ntsc.data.matrix.BLOCK_ENTRIES", 6000)
+    monkeypatch.setattr("ntsc._reading.matrix.BLOCK_ENTRIES", 6000)
     backed = both(ad.read_h5ad(tmp_path / "toy.h5ad", backed="r"), genes)
     for key in (EFFECTS, NETWORKS):
         np.testing.assert_allclose(backed.obsm[key], fitted.obsm[key], atol=1e-5)

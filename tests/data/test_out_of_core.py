@@ -7,8 +7,8 @@ import scipy.sparse as sp
 from support import KEYS, QUERY, assert_untouched, counts, dense, markers, run
 
 import ntsc
-from ntsc.data import matrix
-from ntsc.data.stores import BlockWriter
+from ntsc._reading import matrix
+from ntsc._reading.stores import BlockWriter
 
 OPENERS = {
     "backed": ("h5ad", lambda path: ad.read_h5ad(path, backed="r")),

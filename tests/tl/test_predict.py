@@ -9,8 +9,8 @@ import torch
 from support import KEYS, QUERY, assert_untouched, cells, counts, dense, logged, markers, run, score, without_held_out
 
 import ntsc
+from ntsc._reading import matrix
 from ntsc._threads import torch_threads
-from ntsc.data import matrix
 
 EXPERIMENTS = pytest.mark.parametrize("make", [counts, logged, markers])
 

@@ -10,10 +10,10 @@ import psutil
 import scipy.sparse as sp
 from anndata import AnnData
 
+from ntsc._cells import Matrix
 from ntsc._errors import unknown
 from ntsc._settings import progress
 from ntsc._threads import side_by_side, torch_threads, workers
-from ntsc.core.cells import Matrix
 
 T = TypeVar("T")
 

@@ -14,8 +14,8 @@ import scipy.sparse as sp
 import zarr
 from anndata import AnnData
 
+from ntsc._cells import Matrix
 from ntsc._files import PathLike, atomic, check_writable
-from ntsc.core.cells import Matrix
 from ntsc.data.labels import check_anndata
 
 CHUNK_ENTRIES = 2**20

@@ -1,0 +1,1 @@
+"""Measured changes, and the estimates of those that were not measured."""

@@ -1,0 +1,1 @@
+"""Drawing predicted cells: the autoencoder, and the quantile maps of its neurons."""

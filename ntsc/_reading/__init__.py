@@ -1,0 +1,1 @@
+"""Row blocks of a matrix, wherever it lives, and their summaries."""

@@ -1,0 +1,1 @@
+"""The tuned numbers of the method, each with its reason."""
