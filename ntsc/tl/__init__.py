@@ -1,7 +1,6 @@
 """Tools that take an AnnData and write their results into it."""
 
-from ntsc.tl._contextual_effects import contextual_effects
-from ntsc.tl._contextual_networks import contextual_networks
+from ntsc.tl._contextual import contextual_effects, contextual_networks
 from ntsc.tl._evaluate import evaluate
 from ntsc.tl._predict import ntnet_predict
 

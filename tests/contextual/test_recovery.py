@@ -8,7 +8,7 @@ from anndata import AnnData
 from support import frame
 
 import ntsc
-from ntsc.core.contextual_regression import Moments, Observations, Penalties
+from ntsc._contextual.regression import Moments, Observations, Penalties
 from ntsc.core.contextual_state import Displacement, Mixture
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ntsc.core.contextual_encoder import HIDDEN, Encoder, train_encoder
-from ntsc.core.contextual_regression import NO_PENALTY, Moments, Observations, Penalties
+from ntsc._contextual.encoder import HIDDEN, Encoder, train_encoder
+from ntsc._contextual.regression import NO_PENALTY, Moments, Observations, Penalties
 
 MODELS = ("population", "offsets", "contextual")
 """What depends on the context: nothing, the offsets alone, or offsets and slopes."""

@@ -13,17 +13,7 @@ from anndata import AnnData
 
 from ntsc import __version__
 from ntsc._cells import to_dense
-from ntsc._device import resolve_device
-from ntsc._errors import check_choice, listed, unknown
-from ntsc._keys import FORMAT_VERSION
-from ntsc._reading.matrix import check_memory
-from ntsc._settings import warn
-from ntsc.core.contextual import MODELS, ContextualFit, fit_contextual
-from ntsc.core.contextual_encoder import STEPS_PER_CHECK
-from ntsc.data.labels import Strata, as_labels, column, gene_mask
-from ntsc.data.reader import Reader, gene_names, lowest_keys, open_reader
-from ntsc.model.options import Seed, resolve_seed
-from ntsc.tl._contextual_context import (
+from ntsc._contextual.context import (
     Context,
     coarsened,
     context_names,
@@ -32,6 +22,16 @@ from ntsc.tl._contextual_context import (
     read_state,
     take_in_order,
 )
+from ntsc._contextual.encoder import STEPS_PER_CHECK
+from ntsc._contextual.fit import MODELS, ContextualFit, fit_contextual
+from ntsc._device import resolve_device
+from ntsc._errors import check_choice, listed, unknown
+from ntsc._keys import FORMAT_VERSION
+from ntsc._reading.matrix import check_memory
+from ntsc._settings import warn
+from ntsc.data.labels import Strata, as_labels, column, gene_mask
+from ntsc.data.reader import Reader, gene_names, lowest_keys, open_reader
+from ntsc.model.options import Seed, resolve_seed
 from ntsc.tl._write import storable
 
 FEWEST_CELLS = 10

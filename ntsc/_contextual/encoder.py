@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ntsc._contextual.regression import Moments, Observations, Penalties
 from ntsc._settings import progress
-from ntsc.core.contextual_regression import Moments, Observations, Penalties
 
 HIDDEN = 32
 BATCH, RATE, BETAS, DECAY = 512, 0.02, (0.9, 0.99), 0.1

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from anndata import AnnData
 
+from ntsc._contextual.reading import HELD_OUT_EVERY, Problem, Settings, locate_genes
 from ntsc._keys import check_key
 from ntsc._settings import logger
 from ntsc._threads import threads_for_blocks
@@ -14,7 +15,6 @@ from ntsc.data.design import treatments_in
 from ntsc.data.labels import Columns, Strata, as_label, name_keys
 from ntsc.data.scale import ScaleName
 from ntsc.model.options import Seed
-from ntsc.tl._contextual_inputs import HELD_OUT_EVERY, Problem, Settings, locate_genes
 from ntsc.tl._write import check_copy
 
 MOST_SLOPES = 4000

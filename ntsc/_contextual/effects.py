@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from anndata import AnnData
 
+from ntsc._contextual.context import context_names
+from ntsc._contextual.reading import FEWEST_CELLS, HELD_OUT_EVERY, Problem, Settings, locate_genes
 from ntsc._keys import ContextualKeys, check_key
 from ntsc._settings import logger, warn
 from ntsc._threads import threads_for_blocks
@@ -14,8 +16,6 @@ from ntsc.data.design import choose_treatments, treatments_in
 from ntsc.data.labels import Columns, Strata, as_label
 from ntsc.data.scale import ScaleName
 from ntsc.model.options import Seed
-from ntsc.tl._contextual_context import context_names
-from ntsc.tl._contextual_inputs import FEWEST_CELLS, HELD_OUT_EVERY, Problem, Settings, locate_genes
 from ntsc.tl._write import check_copy
 
 MOST_REPLICATES = 40

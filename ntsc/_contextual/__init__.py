@@ -1,0 +1,1 @@
+"""The two contextual tools: effects and networks that depend on each cell's context."""
