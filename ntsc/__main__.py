@@ -2,7 +2,7 @@
 
 import sys
 
-from ntsc.cli import main
+from ntsc._cli.commands import main
 
 if __name__ == "__main__":
     sys.exit(main())

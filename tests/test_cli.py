@@ -10,7 +10,7 @@ import pytest
 from matplotlib.image import imread
 
 import ntsc
-from ntsc.cli import main
+from ntsc._cli.commands import main
 
 KEYS = ["--condition-key", "condition", "--celltype-key", "cell_type"]
 PREDICT = ["predict", "in.h5ad", *KEYS]
@@ -36,7 +36,7 @@ def python(code, *arguments):
 
 def test_help_and_version_import_nothing_heavy():
     done = python(
-        "import sys; from ntsc.cli import main; main(['--version']); main(['--help']); main(['predict', '--help']);"
+        "import sys; from ntsc._cli.commands import main; main(['--version']); main(['--help']); main(['predict', '--help']);"
         "sys.exit(sorted({'numpy', 'torch', 'pandas', 'anndata', 'matplotlib'} & set(sys.modules)) or 0)"
     )
     assert done.returncode == 0, done.stderr
@@ -196,7 +196,7 @@ def test_an_interrupt_keeps_the_earlier_output(tmp_path, monkeypatch, capsys, na
 def test_no_room_is_one_line_and_leaves_nothing(tmp_path, output):
     before = files(tmp_path)
     done = python(
-        "import resource, sys; from ntsc.cli import main; sys.dont_write_bytecode = True;"
+        "import resource, sys; from ntsc._cli.commands import main; sys.dont_write_bytecode = True;"
         "resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000)); sys.exit(main())",
         *[*PREDICT, "--query", "type0", "-o", output, "--quiet"],
     )

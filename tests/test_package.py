@@ -9,7 +9,7 @@ import ntsc
 
 
 def test_importing_loads_neither_torch_nor_pyplot():
-    code = "import sys, ntsc, ntsc.cli; print({'torch', 'matplotlib.pyplot', 'anndata'} & set(sys.modules))"
+    code = "import sys, ntsc, ntsc._cli.commands; print({'torch', 'matplotlib.pyplot', 'anndata'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

@@ -25,7 +25,7 @@ class Common:
 
 @Parameter(name="*")
 @dataclass(kw_only=True)
-class Cells:
+class CellOptions:
     treated: list[str] | None = None
     """The treatment, if there are several. Repeat it for more than one."""
     sample_key: str | None = None
@@ -67,7 +67,7 @@ class Queries:
     query_sample: list[str] | None = None
     """A whole sample to predict; repeat for more."""
 
-    def selection(self, cells: Cells) -> object:
+    def selection(self, cells: CellOptions) -> object:
         return _selection("query", self.query, self.query_sample, cells.sample_key)
 
 

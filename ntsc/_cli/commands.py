@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import App, CycloptsError, Parameter
 
 import ntsc
+from ntsc._cli.options import CellOptions, Common, Experiment, Queries, parse_doses
+from ntsc._cli.terminal import check_destinations, complain, print_table, printable, run, write_csv
 from ntsc._files import atomic
-from ntsc._options import Cells, Common, Experiment, Queries, parse_doses
 from ntsc._settings import warn
-from ntsc._terminal import check_destinations, complain, print_table, printable, run, write_csv
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -76,7 +76,7 @@ def predict(
     experiment: Experiment,
     output: Output,
     queries: Queries | None = None,
-    cells: Cells | None = None,
+    cells: CellOptions | None = None,
     dose: Dose = None,
     method: Method = "contextual",
     model: Annotated[Path | None, Parameter(help="A file from `ntsc fit`, to skip training.")] = None,
@@ -88,7 +88,7 @@ def predict(
 
     Without a query, the populations that lack the treatment are predicted or, if none does, each in turn.
     """
-    queries, cells, common = queries or Queries(), cells or Cells(), common or Common()
+    queries, cells, common = queries or Queries(), cells or CellOptions(), common or Common()
     check_destinations([data, model], (output, STORE), (report, PAGE), overwrite=common.overwrite)
     options = {**asdict(experiment), **cells.keywords(), "query": queries.selection(cells), "dose": parse_doses(dose)}
     adata, fitted = ntsc.open_backed(data), model and ntsc.NTNet.load(model, device=common.device)
@@ -103,7 +103,7 @@ def evaluate(
     experiment: Experiment,
     output: Annotated[Path | None, Parameter(alias="-o", help="Write every score to this .csv file.")] = None,
     queries: Queries | None = None,
-    cells: Cells | None = None,
+    cells: CellOptions | None = None,
     hold_out: Annotated[Literal["population", "sample"], Parameter(help="What to hold out in turn.")] = "population",
     method: Methods = None,
     metric: Annotated[list[str] | None, Parameter(help="A metric, such as mmd; repeat for more.")] = None,
@@ -115,7 +115,7 @@ def evaluate(
     common: Common | None = None,
 ) -> None:
     """Hold out each population in turn, and score NTNet beside other methods."""
-    queries, cells, common = queries or Queries(), cells or Cells(), common or Common()
+    queries, cells, common = queries or Queries(), cells or CellOptions(), common or Common()
     check_destinations([data], (output, TABLE), (report, PAGE), overwrite=common.overwrite)
     options = {**asdict(experiment), **cells.keywords(), **_given(methods=method, metrics=metric)}
     options |= {"query": queries.selection(cells), "hold_out": hold_out, "max_cells": max_cells, "n_seeds": n_seeds}
@@ -133,13 +133,13 @@ def fit(
     *,
     experiment: Experiment,
     output: Annotated[Path, Parameter(alias="-o", help="The model file, such as model.safetensors.")],
-    cells: Cells | None = None,
+    cells: CellOptions | None = None,
     method: Method = "contextual",
     seed: Seed = 0,
     common: Common | None = None,
 ) -> None:
     """Learn every treatment of a data set, and save the model."""
-    cells, common = cells or Cells(), common or Common()
+    cells, common = cells or CellOptions(), common or Common()
     check_destinations([data], (output, ()), overwrite=common.overwrite)
     if output.suffix.lower() in STORE:
         raise ValueError(f"A model is no AnnData. Name it '{output.with_suffix('.safetensors')}', for example.")
@@ -161,7 +161,7 @@ def apply(
     celltype_key: Annotated[str | None, Parameter(help="The column of obs with the populations.")] = None,
     control: Annotated[str | None, Parameter(help="The label of the control cells.")] = None,
     queries: Queries | None = None,
-    cells: Cells | None = None,
+    cells: CellOptions | None = None,
     dose: Dose = None,
     report: Report = None,
     common: Common | None = None,
@@ -170,7 +170,7 @@ def apply(
 
     Columns, layer and control label are by default those of training.
     """
-    queries, cells, common = queries or Queries(), cells or Cells(), common or Common()
+    queries, cells, common = queries or Queries(), cells or CellOptions(), common or Common()
     check_destinations([data, model], (output, STORE), (report, PAGE), overwrite=common.overwrite)
     doses, fitted, adata = parse_doses(dose), ntsc.NTNet.load(model, device=common.device), ntsc.open_backed(data)
     trained = fitted.fitted.columns
