@@ -8,22 +8,21 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
+from ntsc._cells import moments, to_dense
+
 Matrix: TypeAlias = np.ndarray | sp.spmatrix | sp.sparray | torch.Tensor
 
 BLOCK_VALUES = 2**22
 # Relative size under which a difference of float64 sums is rounding.
 ROUNDING = 1e-13
-
-
-def dense(block: Any) -> np.ndarray:
-    return block.toarray() if sp.issparse(block) else block
+NAN = float("nan")
 
 
 def row_slices(n_rows: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
 
 
-class Cells:
+class CellMatrix:
     """Cells by genes, as a float ndarray or a CSR array that stores no zero. The matrix is never written to."""
 
     def __init__(self, matrix: Any) -> None:
@@ -39,11 +38,14 @@ class Cells:
             return iter([self.matrix])
         return (self.matrix[rows] for rows in row_slices(self.n_cells, step))
 
-    def genes(self, columns: np.ndarray) -> "Cells":
+    def genes(self, columns: np.ndarray) -> "CellMatrix":
         """A few columns, dense."""
-        return Cells(dense(self.matrix[:, columns]))
+        return CellMatrix(to_dense(self.matrix[:, columns]))
 
-    def subset(self, most: int) -> "Cells":
+    def project(self, axes: np.ndarray) -> "CellMatrix":
+        return CellMatrix(np.concatenate([block @ axes for block in self.blocks()]))
+
+    def subset(self, most: int) -> "CellMatrix":
         """At most `most` cells, evenly spaced in an order that their values alone decide."""
         if self.n_cells <= most:
             return self
@@ -51,7 +53,7 @@ class Cells:
         norms = np.concatenate([squared_norms(block) for block in self.blocks()])
         tie_breaks = np.concatenate([(block * direction).sum(axis=1) for block in self.blocks()])
         ranks = ((np.arange(most) + 0.5) * self.n_cells / most).astype(int)
-        return Cells(self.matrix[np.lexsort((tie_breaks, norms))[ranks]])
+        return CellMatrix(self.matrix[np.lexsort((tie_breaks, norms))[ranks]])
 
     @cached_property
     def peak(self) -> float:
@@ -63,28 +65,44 @@ class Cells:
     def detections(self) -> np.ndarray:
         """For each gene, the number of cells in which it is not zero."""
         if self.sparse:
-            return np.sum([self._by_gene(block) for block in self.blocks()], axis=0)
+            return np.sum([np.bincount(block.indices, minlength=self.n_genes) for block in self.blocks()], axis=0)
         return np.sum([np.count_nonzero(block, axis=0) for block in self.blocks()], axis=0)
 
-    @cached_property
+    @property
     def means(self) -> np.ndarray:
-        if self.sparse:
-            return sum(self._by_gene(block, block.data) for block in self.blocks()) / self.n_cells
-        return self.matrix.sum(axis=0, dtype=np.float64) / self.n_cells
+        return self._moments[0]
+
+    @property
+    def variances(self) -> np.ndarray:
+        return self._moments[1]
 
     @cached_property
-    def variances(self) -> np.ndarray:
-        means = self.means
-        if self.sparse:
-            squares = sum(self._by_gene(block, (block.data - means[block.indices]) ** 2) for block in self.blocks())
-            squares = squares + (self.n_cells - self.detections) * means**2
-        else:
-            squares = sum(squared_norms((block - means).T) for block in self.blocks())
-        variances = squares / self.n_cells
-        return np.where(np.sqrt(variances) > ROUNDING * np.abs(means), variances, 0)
+    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
+        # Measuring dense cells from the first keeps an offset in the data from swamping the variance.
+        origin = 0 if self.sparse else self.matrix[0].astype(np.float64)
+        parts = np.array([moments(block if self.sparse else block - origin) for block in self.blocks()])
+        sizes = [block.shape[0] for block in self.blocks()]
+        means, within = np.average(parts, axis=0, weights=sizes)
+        variances = within + np.average((parts[:, 0] - means) ** 2, axis=0, weights=sizes)
+        # Sums of squares round more the more cells they have.
+        return means + origin, np.where(variances > 100 * ROUNDING * means**2, variances, 0)
 
-    def _by_gene(self, block: sp.csr_array, weights: np.ndarray | None = None) -> np.ndarray:
-        return np.bincount(block.indices, weights, minlength=self.n_genes)
+    def covariance(self) -> np.ndarray:
+        """Genes by genes, over the number of cells."""
+        centred = (to_dense(block) - self.means for block in self.blocks())
+        return sum(block.T @ block for block in centred) / self.n_cells
+
+
+def mean_change(before: CellMatrix, after: CellMatrix) -> np.ndarray:
+    """The change of each gene's mean, exactly zero where it is only rounding."""
+    change = after.means - before.means
+    return np.where(np.abs(change) > ROUNDING * np.abs(after.means), change, 0)
+
+
+def resolved_ratio(error: float, size: float, *, standard_error: float) -> float:
+    """Divide two squared errors that have had their noise taken off, and so may be near or below zero by chance."""
+    size = max(size, standard_error)
+    return float(max(error, standard_error) / size) if size > 0 else NAN
 
 
 def squared_norms(block: Any) -> np.ndarray:
@@ -95,7 +113,7 @@ def squared_norms(block: Any) -> np.ndarray:
     return np.einsum("ij,ij->i", block, block, dtype=np.float64)
 
 
-def as_cells(x: Matrix, name: str, n_genes: int | None = None) -> Cells:
+def as_cells(x: Matrix, name: str, n_genes: int | None = None) -> CellMatrix:
     """Check the user's matrix, which messages call `name`."""
     if hasattr(x, "obs_names"):
         raise TypeError(f"`{name}` is an AnnData, but metrics take matrices: pass its .X or a layer.")
@@ -110,21 +128,23 @@ def as_cells(x: Matrix, name: str, n_genes: int | None = None) -> Cells:
             "Give all of them the same genes, in the same order."
         )
     matrix = matrix.astype(np.float32 if np.can_cast(matrix.dtype, np.float32) else np.float64, copy=False)
-    if sp.issparse(matrix):
+    if sp.issparse(matrix) and 2 * matrix.nnz > np.prod(matrix.shape):
+        matrix = matrix.toarray()  # Both smaller and quicker.
+    elif sp.issparse(matrix):
         matrix = sp.csr_array(matrix)
         if not (matrix.has_canonical_format and matrix.data.all()):
             matrix = matrix.copy()
             matrix.sum_duplicates()
             matrix.eliminate_zeros()
-    cells = Cells(matrix)
+    cells = CellMatrix(matrix)
     if not np.isfinite(cells.peak):
         raise ValueError(f"`{name}` holds NaN or infinite values. Leave out those cells or genes.")
     return cells
 
 
-def as_comparable(**matrices: Matrix) -> list[Cells]:
+def as_comparable(**matrices: Matrix) -> list[CellMatrix]:
     """Check several matrices, and that they have equally many genes."""
-    checked: list[Cells] = []
+    checked: list[CellMatrix] = []
     for name, matrix in matrices.items():
         checked.append(as_cells(matrix, name, checked[0].n_genes if checked else None))
     return checked

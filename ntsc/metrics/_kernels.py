@@ -9,7 +9,7 @@ import torch
 
 from ntsc._device import resolve_device
 from ntsc._errors import check_choice
-from ntsc.metrics._cells import Cells, Matrix, as_comparable
+from ntsc.metrics._cells import CellMatrix, Matrix, as_comparable
 from ntsc.metrics._distances import pair_distances
 
 BANDWIDTH_CELLS = 3072
@@ -27,17 +27,18 @@ def _sum_of_decays(values: torch.Tensor, rates: np.ndarray) -> float:
     return sum(float(torch.mul(values, -rate, out=scratch).clamp_(min=-60).exp_().sum()) for rate in rates.tolist())
 
 
-class Reference:
+class ObservedPairs:
     """Observed cells, with the bandwidth and the averages over their own pairs, each computed once.
 
     A statistic is ``"energy"`` or the name of an MMD estimator.
     """
 
-    def __init__(self, cells: Cells, device: torch.device) -> None:
-        self.cells, self.device = cells, device
+    def __init__(self, cells: CellMatrix, device: torch.device) -> None:
+        self.cells = cells
+        self.device = device
         self._own_averages: dict[str, float] = {}
 
-    def distances(self, other: Cells, statistics: Sequence[str]) -> dict[str, float]:
+    def distances(self, other: CellMatrix, statistics: Sequence[str]) -> dict[str, float]:
         """Each statistic between `other` and these cells, from one pass over the pairs."""
         fewest = min(other.n_cells, self.cells.n_cells)
         defined = [name for name in statistics if self._is_defined(name, fewest)]
@@ -99,7 +100,7 @@ class Reference:
 
 def _distance(x: Matrix, y: Matrix, statistic: str, device: str | torch.device) -> float:
     predicted, observed = as_comparable(x=x, y=y)
-    return Reference(observed, resolve_device(device)).distances(predicted, [statistic])[statistic]
+    return ObservedPairs(observed, resolve_device(device)).distances(predicted, [statistic])[statistic]
 
 
 def mmd(
@@ -133,6 +134,13 @@ def mmd(
     Returns
     -------
     The estimate. The unbiased one is NaN if a side has fewer than two cells, or all of `y` are equal.
+
+    Examples
+    --------
+    >>> import ntsc, numpy as np
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 200, 5))
+    >>> ntsc.metrics.mmd(x, y) < 0.01 < ntsc.metrics.mmd(x + 1, y)
+    True
     """
     check_choice("estimator", estimator, ["unbiased", *_SELF_SIMILARITY])
     return _distance(x, y, estimator, device)
@@ -151,5 +159,11 @@ def energy_distance(x: Matrix, y: Matrix, *, device: str | torch.device = "auto"
     Returns
     -------
     The unbiased estimate, which can be slightly negative; NaN if a side has fewer than two cells.
+
+    Examples
+    --------
+    >>> import ntsc, numpy as np
+    >>> ntsc.metrics.energy_distance(np.zeros((2, 1)), np.full((2, 1), 3))
+    6.0
     """
     return _distance(x, y, "energy", device)

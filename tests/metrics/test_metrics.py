@@ -1,3 +1,5 @@
+from math import perm
+
 import anndata as ad
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from ntsc import metrics
 from ntsc.metrics import DEFAULT_METRICS, LOWER_IS_BETTER, METRICS, Comparison, _cells, _distances, _kernels, _spaces
 
 pytestmark = pytest.mark.filterwarnings("error")
+WITH_CONTROLS = ("change_error", "change_correlation", "covariance_error")
 
 
 def simulate(n_genes, sizes=(70, 60, 50)):
@@ -40,6 +43,27 @@ def biased_mmd(x, y, kernel):
     return kernel(cdist(x, x)).mean() + kernel(cdist(y, y)).mean() - 2 * kernel(cdist(x, y)).mean()
 
 
+def covariance_noise(cells):
+    """The sample covariance's sum of squares, less the mean of ((a - b)·(c - d))² / 4 over four distinct cells."""
+    n = len(cells)
+    gram = cells @ cells.T * (1 - np.eye(n))
+    two = np.square(gram).sum()
+    three = np.square(gram.sum(1)).sum() - two
+    four = gram.sum() ** 2 - 4 * three - 2 * two
+    return np.square(np.cov(cells.T)).sum() - (two / perm(n, 2) - 2 * three / perm(n, 3) + four / perm(n, 4))
+
+
+def expected_covariance_error(x, controls, y):
+    pooled = np.vstack([controls.repeat(len(y), 0), y.repeat(len(controls), 0)])
+    x, controls, y = (cells[:, np.argsort(-pooled.var(0))[:100]] for cells in (x, controls, y))
+    floor = sum(2 * np.square(np.cov(cells.T)).sum() / len(cells) for cells in (controls, y))
+    error, size = (
+        np.square(np.cov(cells.T) - np.cov(y.T)).sum() - covariance_noise(cells) - covariance_noise(y)
+        for cells in (x, controls)
+    )
+    return max(error, floor) / max(size, floor)
+
+
 def expected_scores(x, controls, y):
     x, controls, y = (cells.astype(float) for cells in (x, controls, y))
     third = x.shape[1] // 3
@@ -61,6 +85,7 @@ def expected_scores(x, controls, y):
         "r2_variances": stats.linregress(x.var(0), y.var(0)).rvalue ** 2,
         "zero_gap": abs(np.mean(x == 0) - np.mean(y == 0)),
         "gene_correlation": stats.pearsonr(*pairs).statistic,
+        "covariance_error": expected_covariance_error(x, controls, y),
         "mmd_ntnet": sum(biased_mmd(x, y, lambda d, s=s: np.exp(-d / s**2)) for s in (0.01, 0.1, 1, 10)),
         "mmd_cellot": np.mean([biased_mmd(x, y, lambda d, g=g: np.exp(-g * d**2)) for g in np.geomspace(10, 1e-3)]),
     }
@@ -93,10 +118,10 @@ def test_every_metric_matches_scipy_and_sklearn(container, n_genes):
 
 @pytest.mark.parametrize("sparse", [(0, 0, 0), (1, 1, 1), (0, 1, 1), (1, 0, 1)])
 def test_small_blocks_and_the_wide_route_to_the_axes_change_nothing(monkeypatch, sparse):
-    monkeypatch.setattr(_distances, "TILE_CELLS", 23)
+    monkeypatch.setattr(_distances, "STRIP_CELLS", 23)
+    monkeypatch.setattr(_distances, "FEW_CELLS", 5)
     monkeypatch.setattr(_cells, "BLOCK_VALUES", 3000)
-    monkeypatch.setattr(_spaces, "BLOCK_VALUES", 30000)
-    monkeypatch.setattr(_spaces, "LARGEST_EIGENPROBLEM", 120)
+    monkeypatch.setattr(_spaces, "SMALL_MATRIX", 40)
     cells = simulate(400)
     given = [sp.csr_array(x) if is_sparse else x for x, is_sparse in zip(cells, sparse, strict=True)]
     assert score(*given) == close(expected_scores(*cells))
@@ -104,7 +129,7 @@ def test_small_blocks_and_the_wide_route_to_the_axes_change_nothing(monkeypatch,
 
 def test_functions_agree_with_the_comparison():
     x, controls, y = simulate(40)
-    values = {name: getattr(metrics, name)(x, y, controls=controls) for name in ("change_error", "change_correlation")}
+    values = {name: getattr(metrics, name)(x, y, controls=controls) for name in WITH_CONTROLS}
     values |= {f"mmd_{name}": metrics.mmd(x, y, estimator=name) for name in ("ntnet", "cellot")}
     for name in ("mmd", "energy_distance", "r2_means", "r2_variances", "zero_gap", "gene_correlation"):
         values[name] = getattr(metrics, name)(x, y)
@@ -115,7 +140,7 @@ def test_every_metric_prefers_the_truth_in_its_stated_direction():
     _, controls, treated = simulate(200, sizes=(1, 300, 400))
     comparison = Comparison(controls[:100], treated[:200])
     good, bad = comparison.score(treated[200:], METRICS), comparison.score(controls[100:], METRICS)
-    assert {name: good[name] < bad[name] for name in METRICS} == LOWER_IS_BETTER
+    assert {name: good[name] < bad[name] for name in METRICS}.items() <= LOWER_IS_BETTER.items()
     assert tuple(comparison.score(controls)) == DEFAULT_METRICS
     assert comparison.score(controls[:100], "change_error") == {"change_error": 1}
 
@@ -140,7 +165,8 @@ def test_subsets_of_many_cells_do_not_depend_on_order(monkeypatch, container):
     cells = simulate(400, sizes=(100, 300, 500))
     exact = score(*cells)
     monkeypatch.setattr(_kernels, "BANDWIDTH_CELLS", 100)
-    monkeypatch.setattr(_spaces, "LARGEST_EIGENPROBLEM", 300)
+    monkeypatch.setattr(_spaces, "FITTED_CELLS", 150)
+    monkeypatch.setattr(_spaces, "FITTED_VALUES", 0)
     rng = np.random.default_rng(0)
     genes = rng.permutation(400)
     approximate = score(*map(container, cells))
@@ -167,10 +193,48 @@ def test_undefined_metrics_are_nan(container, value):
     flat = np.full((7, 20), value)
     assert defined(flat, flat[:3], flat) == {"energy_distance", "zero_gap", "mmd_ntnet", "mmd_cellot"}
     assert defined(x[:0], controls, y) == defined(x, controls, y[:0]) == set()
-    assert set(METRICS) - defined(x, controls[:0], y) == {"mmd_pcs", "mmd_degs", "change_error", "change_correlation"}
+    assert set(METRICS) - defined(x, controls[:0], y) == {"mmd_pcs", "mmd_degs", *WITH_CONTROLS}
     of_means = {"change_error", "change_correlation", "r2_means", "zero_gap", "mmd_ntnet", "mmd_cellot"}
     assert defined(x[:1], controls, y) == defined(x, controls, y[:1]) == of_means
     assert set(METRICS) - defined(controls[::-1], controls, y) == {"change_correlation"}
+
+
+def test_covariance_error_sees_what_means_cannot():
+    controls, first, second = np.random.default_rng(0).normal(size=(3, 400, 30))
+    observed, right = (cells + 0.7 * cells[:, :1] + 2 for cells in (first, second))
+    unrelated = np.random.default_rng(1).permuted(right, axis=0)
+    assert metrics.covariance_error(controls + 2, observed, controls=controls) == pytest.approx(1)
+    assert metrics.covariance_error(right, observed, controls=controls) < 0.05
+    assert metrics.covariance_error(unrelated, observed, controls=controls) > 0.8
+
+
+@pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
+def test_response_error_is_free_of_sampling_noise(container):
+    rng = np.random.default_rng(0)
+    change = rng.uniform(0, 0.1, 4000)
+    reference, observed = (container(rng.poisson(0.3 + shift, (100, 4000))) for shift in (0, change))
+    errors = [metrics.response_error(share * change, observed, reference) for share in (0, 0.5, 1, 3)]
+    assert errors == pytest.approx([1, 0.25, 0, 4], rel=0.15, abs=0.1)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_response_within_noise_scores_about_one_unless_much_is_claimed(seed):
+    observed, reference = np.random.default_rng(seed).normal(size=(2, 100, 200))
+    assert metrics.response_error(np.zeros(200), observed, reference) == 1
+    assert metrics.response_error(np.full(200, 0.01), observed, reference) == pytest.approx(1, abs=0.3)
+    assert 5 < metrics.response_error(np.full(200, 0.5), observed, reference) < 500
+    assert np.isnan(metrics.response_error(np.zeros(200), observed[:1], reference))
+
+
+def test_discrimination_ranks_directions():
+    observed = np.random.default_rng(0).normal(size=(6, 50)) + 1
+    assert metrics.discrimination(observed * np.arange(1, 7)[:, None], observed) == 1
+    assert metrics.discrimination(-observed, observed) == 0
+    for collapsed in (0 * observed, np.tile(observed.mean(0), (6, 1))):
+        assert metrics.discrimination(collapsed, observed) == 0.5
+    assert np.isnan(metrics.discrimination(observed[:1], observed[:1]))
+    with pytest.raises(ValueError, match="5 predicted and 6 observed"):
+        metrics.discrimination(observed[1:], observed)
 
 
 def test_mmd_survives_mostly_equal_cells():
