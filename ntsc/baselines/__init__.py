@@ -1,10 +1,22 @@
-"""Methods to compare NTNet with: constant shifts, and the seven rivals of the NTNet paper."""
+"""Methods to compare NTNet with: constant shifts, the seven rivals of the NTNet paper, and rules for screens."""
 
-from ntsc.baselines import _shifts
-from ntsc.baselines._protocol import Fold, Predictor
-from ntsc.baselines._rival import Adversarial, Rival, ScGen
+from functools import partial
 
-__all__ = ["BASELINES", "RIVALS", "SIMPLE_BASELINES", "Adversarial", "Fold", "Predictor", "Rival", "ScGen"]
+from ntsc.baselines import _screens, _shifts
+from ntsc.baselines._protocol import Fold, Predictor, Rival
+from ntsc.baselines._rival import Adversarial, ScGen
+
+__all__ = [
+    "BASELINES",
+    "RIVALS",
+    "SCREEN_BASELINES",
+    "SIMPLE_BASELINES",
+    "Adversarial",
+    "Fold",
+    "Predictor",
+    "Rival",
+    "ScGen",
+]
 
 _SIMPLE: dict[str, Predictor] = {
     "no_change": _shifts.no_change,
@@ -29,3 +41,15 @@ RIVALS = tuple(_RIVALS)
 """The names of the seven networks that the NTNet paper compares with."""
 BASELINES = _SIMPLE | _RIVALS
 """Each of those predictors, by name."""
+SCREEN_BASELINES = {
+    rule.__name__: partial(_screens.complete, rule)
+    for rule in (
+        _screens.no_change,
+        _screens.treatment_mean,
+        _screens.population_mean,
+        _screens.additive,
+        _screens.ridge,
+        _screens.nearest_dose,
+    )
+}
+"""Functions ``(known, wanted)`` from a table of changes, indexed by population and treatment, to the wanted rows."""

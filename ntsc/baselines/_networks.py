@@ -8,15 +8,14 @@ import torch
 from torch.nn.functional import leaky_relu
 
 from ntsc._device import resolve_device
-from ntsc._settings import progress
-from ntsc.baselines._protocol import Fold
-from ntsc.baselines._rival import Rival
+from ntsc._training import adam_steps
+from ntsc.baselines._protocol import Fold, Rival
 from ntsc.baselines._shifts import sources, within_range
 
 _SLOPE = 0.2
 
 
-class Cells:
+class FoldTensors:
     """A fold's three sets of cells as tensors, centred and scaled, with the generator for its random draws."""
 
     def __init__(self, fold: Fold) -> None:
@@ -24,12 +23,14 @@ class Cells:
         self._fold = fold
         self.device = resolve_device(fold.device)
         self.generator = torch.Generator(self.device).manual_seed(int(fold.seed))
+        self._centre = fold.x.mean(0)
         # One scale for all genes keeps the geometry in which predictions are scored.
-        self._centre, self._scale = fold.x.mean(0), float(np.sqrt(fold.x.var(0).mean())) or 1.0
+        self._scale = float(np.sqrt(fold.x.var(0).mean())) or 1.0
         self.width = fold.x.shape[1]
         self.all = self._scaled(fold.x)
-        masks = (~fold.treated & ~fold.query, fold.treated, fold.query)
-        self.source, self.target, self.query = (self.all[torch.tensor(mask, device=self.device)] for mask in masks)
+        self.source = self._scaled(fold.x[~fold.treated & ~fold.query])
+        self.target = self._scaled(fold.x[fold.treated])
+        self.query = self._scaled(fold.x[fold.query])
         self.floor = self._scaled(np.zeros(self.width)) if fold.x.min() >= 0 else None
 
     def _scaled(self, x: np.ndarray) -> torch.Tensor:
@@ -48,7 +49,7 @@ class Cells:
 class Perceptrons:
     """Several independent perceptrons of one shape, run in one batched product on (network, cell, feature)."""
 
-    def __init__(self, count: int, widths: tuple[int, ...], cells: Cells, *, output_gain: float = 1.0) -> None:
+    def __init__(self, count: int, widths: tuple[int, ...], cells: FoldTensors, *, output_gain: float = 1.0) -> None:
         weights = [cells.noise(count, inputs, outputs) / inputs**0.5 for inputs, outputs in pairwise(widths)]
         weights[-1] *= output_gain
         self._layers = [(weight, torch.zeros_like(weight[:, :1])) for weight in weights]
@@ -68,11 +69,12 @@ class Perceptrons:
         return self.output(self.features(x))
 
 
-def adam_steps(parameters: list[torch.Tensor], rival: Rival, betas: tuple[float, float], label: str) -> Iterator[None]:
-    """Yield once a step, for the caller to fill in the gradients. The rate falls to zero over the second half."""
-    adam = torch.optim.Adam(parameters, betas=betas, fused=True)
-    for step in progress(range(rival.steps), label):
-        adam.param_groups[0]["lr"] = rival.learning_rate * min(1, 2 * (1 - step / rival.steps))
-        adam.zero_grad()
-        yield
-        adam.step()
+def training_steps(
+    parameters: list[torch.Tensor], rival: Rival, betas: tuple[float, float], label: str
+) -> Iterator[int]:
+    """The rival's steps of Adam, at a rate that falls to zero over the second half."""
+
+    def rate(step: int) -> float:
+        return rival.learning_rate * min(1, 2 * (1 - step / rival.steps))
+
+    return adam_steps(parameters, rival.steps, rate, betas=betas, description=label)

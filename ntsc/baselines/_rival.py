@@ -1,49 +1,22 @@
-"""What the paper's rivals have in common, seen from outside. This module does not load torch."""
+"""The settings of the paper's rivals. This module does not load torch."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
-import numpy as np
-
-from ntsc._errors import check_choice
-from ntsc.baselines._protocol import Fold
-
-
-class Transformed(NamedTuple):
-    """What one trained rival makes of the control cells."""
-
-    query: np.ndarray
-    """The prediction."""
-    source: np.ndarray
-    """The sources' controls, transformed. A rival that has learned its task puts them on the treated cells."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Rival(ABC):
-    """A predictor that trains a network. Use `dataclasses.replace` for one with other settings."""
-
-    steps: int = 1000
-    hidden: int = 128
-    batch_size: int = 64
-    learning_rate: float = 2e-3
-
-    def __post_init__(self) -> None:
-        for name in ("steps", "hidden", "batch_size", "learning_rate"):
-            if not getattr(self, name) > 0:
-                raise ValueError(f"{name} must be above 0; got {getattr(self, name)!r}.")
-
-    @abstractmethod
-    def transform(self, fold: Fold) -> Transformed:
-        """Train on `fold`, and transform its control cells."""
-
-    def __call__(self, fold: Fold) -> np.ndarray:
-        return self.transform(fold).query
+from ntsc._errors import check_choice, check_integer
+from ntsc.baselines._protocol import Fold, Rival, Transformed
 
 
 @dataclass(frozen=True, kw_only=True)
 class Adversarial(Rival):
-    """A GAN that pools the sources. The settings select among the six of the NTNet paper's section 3.1."""
+    """A GAN that pools the sources. The settings select among the six of the NTNet paper's section 3.1.
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> ntsc.baselines.Adversarial(cycle=2) == ntsc.baselines.BASELINES["cyclegan"]
+    True
+    """
 
     inputs: Literal["source", "source_and_query", "noise_and_label"] = "source"
     """What the generator is trained on."""
@@ -63,21 +36,36 @@ class Adversarial(Rival):
             raise ValueError("cycle, identity and residual need a generator whose inputs are cells, not noise.")
 
     def transform(self, fold: Fold) -> Transformed:
-        from ntsc.baselines._adversarial import transform
+        from ntsc.baselines._adversarial import train_gan
 
-        return transform(fold, self)
+        return train_gan(fold, self, self.inputs, cycle=self.cycle, identity=self.identity, residual=self.residual)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ScGen(Rival):
-    """A variational autoencoder with one latent shift for all cells (Lotfollahi et al. 2019)."""
+    """A variational autoencoder with one latent shift for all cells (Lotfollahi et al. 2019).
+
+    Examples
+    --------
+    >>> import ntsc, numpy as np
+    >>> role = np.repeat(["control", "treated", "query"], 2)
+    >>> fold = ntsc.baselines.Fold(np.eye(6, dtype="f"), role == "treated", np.repeat("a", 6), role == "query")
+    >>> ntsc.baselines.ScGen(steps=5)(fold).shape
+    (2, 6)
+    """
 
     hidden: int = 256
     learning_rate: float = 1e-3
     latent: int = 100
+    """The width of the latent space."""
     kl_weight: float = 5e-5
+    """The weight of the divergence from the prior, against the squared error."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_integer("latent", self.latent, 1)
 
     def transform(self, fold: Fold) -> Transformed:
-        from ntsc.baselines._scgen import transform
+        from ntsc.baselines._scgen import train_scgen
 
-        return transform(fold, self)
+        return train_scgen(fold, self, latent=self.latent, kl_weight=self.kl_weight)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ntsc._cells import moments
 from ntsc.baselines._protocol import Fold
 
 _SMALLEST_DISTANCE = 1e-3
@@ -57,9 +58,11 @@ def _has_both_arms(fold: Fold, cells: np.ndarray) -> bool:
 def mean_change(x: np.ndarray, fold: Fold, cells: np.ndarray) -> np.ndarray:
     """Subtract the control mean of ``x[cells]`` from the treated mean, within each sample that has both arms."""
     by_sample = [] if fold.sample is None else [cells & (fold.sample == name) for name in np.unique(fold.sample[cells])]
-    changes, precisions = [], []
+    changes = []
+    precisions = []
     for group in [group for group in by_sample if _has_both_arms(fold, group)] or [cells]:
-        before, after = x[group & ~fold.treated], x[group & fold.treated]
+        before = x[group & ~fold.treated]
+        after = x[group & fold.treated]
         changes.append(after.mean(0, dtype=np.float64) - before.mean(0, dtype=np.float64))
         precisions.append(1 / (1 / len(before) + 1 / len(after)))
     return np.average(changes, axis=0, weights=precisions)
@@ -67,7 +70,8 @@ def mean_change(x: np.ndarray, fold: Fold, cells: np.ndarray) -> np.ndarray:
 
 def _centre(cells: np.ndarray) -> tuple[np.ndarray, float]:
     """Give the mean of `cells`, and the squared error that sampling leaves in it."""
-    return cells.mean(0, dtype=np.float64), float(cells.var(0).sum() / len(cells))
+    means, variances = moments(cells)
+    return means, float(variances.sum() / len(cells))
 
 
 def _shifted_by_likeness(fold: Fold, weigh: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -84,7 +88,8 @@ def _shifted_by_likeness(fold: Fold, weigh: Callable[[np.ndarray], np.ndarray]) 
 
 
 def _shifted(fold: Fold, change_for: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    predicted, population = fold.x[fold.query], fold.population[fold.query]
+    predicted = fold.x[fold.query]
+    population = fold.population[fold.query]
     for name in np.unique(population):
         rows = population == name
         predicted[rows] += change_for(predicted[rows])
