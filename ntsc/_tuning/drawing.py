@@ -1,0 +1,72 @@
+"""The tuned numbers of drawing cells."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class StateTuning:
+    """How cells are sorted into states."""
+
+    components: int = 16
+    """Cell types differ within the leading components; the later ones mostly add noise to a distance."""
+    cells_per_cluster: int = 40
+    """Fewer cells give a cluster's centre no more surely than chance would."""
+    most_clusters: int = 20
+    """Enough for the types of a tissue, with several clusters to follow a long one."""
+    rounds: int = 20
+    """Of expectation-maximisation, which has settled by then."""
+    diffusion_steps: int = 32
+    """Steps between overlapping clusters, which reach across one cloud of cells but not into the next."""
+    separation: float = 3.2
+    """Clusters fewer deviations apart than this are one state. The halves of a Gaussian are 2.7 apart."""
+    least_cells: int = 10
+    """Fewer cells say too little of a state's spread, and too much of each cell."""
+
+
+@dataclass(frozen=True)
+class DrawingTuning:
+    """How a change of means becomes cells."""
+
+    network: bool = True
+    """Off, nothing that is learned from the encoded cells is used: no states, neuron maps or covariation."""
+    statewise: bool = True
+    """Off, a mixture responds as one population."""
+    states: StateTuning = StateTuning(most_clusters=12, rounds=8, separation=4.0)
+    """Within a labelled population only clear states are told apart, and every arm pays for the rounds."""
+    neuron_maps: float = 1.0
+    """The share of the neuron maps' decoded edit that a cell takes."""
+    covariation: float = 1.0
+    """The share of the sources' new covariance that is drawn, where the neuron maps have not produced it."""
+    unfamiliar_distance: float = 2.5
+    """A cell is unfamiliar at this multiple of the squared distance within which 95% of a source's state lies."""
+    most_sources: int = 32
+    """The heaviest sources show how cells respond; more would only cost time."""
+
+    noise_removal: float = 1.0
+    """The share of the estimated sampling noise in the query's control means that is taken out."""
+    noise_tails: float = 4.0
+    """Degrees of freedom of true differences between populations. Few, so that a marker gene is left alone."""
+
+    rarely_detected: float = 0.005
+    """A gene whose mean stays below this in every arm is left out of the network."""
+    induced_genes: int = 200
+    """The genes that rise most are drawn for every cell. The others gain so seldom that candidates suffice."""
+    dispersion: float = 2.0
+    """The negative binomial's size: each molecule that a cell has of a gene adds 1/size to its gains."""
+    own_level: float = 0.5
+    """How far a cell that already has more of an induced gene also gains more of it."""
+    steering: float = 1.0
+    """How far the network's expectation of a cell steers the induced genes' molecules towards it."""
+    bursts: tuple[float, float] = (0.2, 4.0)
+    """The range of the noise in the log of a gain, within which it is set to give the sources' variance."""
+    responders: float = 0.5
+    """The share of a weaker response that is put down to fewer responding cells, and not to less in each."""
+
+    marker_shapes: bool = True
+    """Off, a marker's distribution moves without changing its shape."""
+    by_value: float = 0.5
+    """The say of the sources' shift at the same value, against that at the same rank. Neither wins alone."""
+    baseline_pull: float = 0.3
+    """How far a marker that responds strongly forgets the shape that it started with."""
+    tie_spread: float = 1e-3
+    """The jitter that ranks tied values, in deviations of the marker: too small to reorder any others."""
