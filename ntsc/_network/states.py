@@ -145,8 +145,12 @@ def _gaps(products: np.ndarray) -> np.ndarray:
     means = moments[:, 0, 1:]
     covariances = moments[:, 1:, 1:] - means[:, :, None] * means[:, None]
     lines = means[:, None] - means
-    along = ((lines @ covariances) * lines).sum(2).clip(min=0)
-    gaps = np.square(lines).sum(2) / np.sqrt((along + along.T) / 2 + 1e-30)
+    lengths = np.square(lines).sum(2)
+    totals = np.trace(covariances, axis1=1, axis2=2).clip(min=0)[:, None]
+    # Clustering chose the line on which these very cells look narrow and apart, so it is doubted on both counts.
+    along = np.maximum(((lines @ covariances) * lines).sum(2) / (lengths + 1e-30), totals / means.shape[1])
+    noise = totals / products[:, :1, 0]
+    gaps = np.sqrt(2 * (lengths - noise - noise.T).clip(min=0) / (along + along.T + 1e-30))
     np.fill_diagonal(gaps, np.inf)
     return gaps
 
