@@ -4,6 +4,8 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 
+from ntsc._errors import check_integer
+
 # For each data set: the Gaussians in both populations, and those that only the out-of-sample one has.
 GAUSSIANS = {1: (2, 1), 2: (3, 1), 3: (4, 1), 4: (5, 1), 5: (5, 2), 6: (5, 3), 7: (5, 4), 8: (5, 5)}
 FEATURES = 100
@@ -45,9 +47,14 @@ def artificial(n: int, *, rng: int | np.random.Generator | None = 0) -> ad.AnnDa
         The cell's Gaussian, and whether the in-sample population lacks it.
     ``layers["truth"]``
         Each control cell's value under treatment. A treated cell repeats its own value.
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> ntsc.datasets.artificial(1).shape
+    (2000, 100)
     """
-    if isinstance(n, bool) or not isinstance(n, int | np.integer) or n not in GAUSSIANS:
-        raise ValueError(f"n must be a whole number from 1 to 8, for the paper's eight data sets; got {n!r}.")
+    n = check_integer("n", n, 1, len(GAUSSIANS))
     rng = np.random.default_rng(rng)
     seen, unseen = GAUSSIANS[n]
     total = seen + unseen
@@ -61,7 +68,8 @@ def artificial(n: int, *, rng: int | np.random.Generator | None = 0) -> ad.AnnDa
         for condition in ("control", "treated")
         for gaussian in range(count)
     ]
-    values, truth = [], []
+    values = []
+    truth = []
     for condition, _, gaussian in groups:
         before = rng.normal(centres[gaussian], SPREAD, (CELLS, DIMENSIONS))
         after = before + shifts[gaussian]
@@ -80,5 +88,6 @@ def artificial(n: int, *, rng: int | np.random.Generator | None = 0) -> ad.AnnDa
 
 def _related_normals(count: int, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
     """Draw `count` standard normal arrays, any two of which have a correlation of `COMMON_SHARE`."""
-    common, own = rng.normal(size=shape), rng.normal(size=(count, *shape))
+    common = rng.normal(size=shape)
+    own = rng.normal(size=(count, *shape))
     return np.sqrt(COMMON_SHARE) * common + np.sqrt(1 - COMMON_SHARE) * own

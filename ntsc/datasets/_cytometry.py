@@ -11,14 +11,17 @@ from anndata import AnnData
 from ntsc._errors import listed
 from ntsc._files import PathLike
 from ntsc._keys import DEFAULT_MASK
-from ntsc.datasets._channels import channel_kinds
+from ntsc.datasets._channels import panel_of
 from ntsc.datasets._download import fetch
-from ntsc.datasets._fcs import read_fcs
+from ntsc.datasets._fcs import FCS_SUFFIXES, read_fcs
 from ntsc.datasets._formats import existing, files_in, read_h5ad, reading, unpacked
 from ntsc.datasets._manifest import Manifest
+from ntsc.datasets._sample_sheet import column_name, distinct_labels
+from ntsc.datasets._tables import is_number, read_table
 
 CYTOF_COFACTOR = 5
 _BCRXL_FILE = re.compile(r"(patient\d+)_(Reference|BCR-XL)", re.IGNORECASE)
+_LABEL_COLUMNS = ("condition", "patient", "patient_id", "sample", "cell_type")
 _ALL_DRUGS = ("Bez", "Das", "Tof")
 
 
@@ -26,28 +29,35 @@ def _read_cells(path: Path, sample_sheet: PathLike | pd.DataFrame | None = None)
     """An .h5ad file or a table as it is; a folder or archive of FCS files on the arcsinh scale."""
     if path.suffix.lower() == ".h5ad":
         return read_h5ad(path)
-    if path.suffix.lower() in (".csv", ".tsv"):
-        return _read_table(path)
+    if path.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx"):
+        return _read_table_of_cells(path)
     if path.suffix.lower() in (".rdata", ".rda", ".rds"):
         raise ValueError(f"ntsc reads no R files. Export '{path.name}' with write.csv(), with a column 'condition'.")
     with unpacked(path) as folder:
-        if not files_in(folder, ".fcs"):
+        if not files_in(folder, *FCS_SUFFIXES):
             raise ValueError(f"'{path.name}' holds no .fcs file.")
         return read_fcs(folder, sample_sheet=sample_sheet, cofactor=CYTOF_COFACTOR)
 
 
-def _read_table(path: Path) -> AnnData:
-    with reading(path, "a table of cells by markers"):
-        table = pd.read_csv(path, sep="\t" if path.suffix.lower() == ".tsv" else ",")
-    table = table.loc[:, ~table.columns.str.startswith("Unnamed:")].dropna(how="all")
-    table.index = table.index.astype(str)
-    is_label = table.columns.str.lower().isin(["condition", "patient", "patient_id", "sample", "cell_type"])
+def _read_table_of_cells(path: Path) -> AnnData:
+    table = read_table(path).drop(columns="index", errors="ignore")
+    table = table.rename(columns=lambda name: column_name(name) if column_name(name) in _LABEL_COLUMNS else name)
+    is_label = table.columns.isin(_LABEL_COLUMNS)
     values = table.loc[:, ~is_label]
-    if text := [name for name, column in values.items() if not pd.api.types.is_numeric_dtype(column)]:
-        raise ValueError(f"In '{path.name}', the columns {listed(text)} are not numbers. Remove or correct them.")
-    var = pd.DataFrame({"kind": channel_kinds(list(values), list(values))}, index=values.columns)
+    for name, column in values.items():
+        numeric = pd.api.types.is_numeric_dtype(column)
+        if not (valid := np.isfinite(column) if numeric else column.map(str).map(is_number)).all():
+            found = "no number" if numeric else repr(column[valid.idxmin()])
+            raise ValueError(
+                f"Row {valid.idxmin()} of '{path.name}' has {found} for {name!r}. Correct it, or remove the row or the "
+                f"column: all columns but {listed(_LABEL_COLUMNS)} must be numbers."
+            )
+    var = panel_of(list(values), [""] * values.shape[1]).set_axis(values.columns)[["kind"]].copy()
     var[DEFAULT_MASK] = var["kind"] == "marker"
-    return AnnData(values.to_numpy(np.float32), obs=table.loc[:, is_label].rename(columns=str.lower), var=var)
+    obs = pd.DataFrame(index=pd.RangeIndex(len(table)).astype(str))
+    for name, column in table.loc[:, is_label].items():
+        obs[name] = distinct_labels(column, f"'{path.name}'").array
+    return AnnData(values.to_numpy(np.float32), obs=obs, var=var)
 
 
 def bodenmiller_bcrxl(*, path: PathLike | None = None, populations: PathLike | None = None) -> AnnData:
@@ -67,6 +77,11 @@ def bodenmiller_bcrxl(*, path: PathLike | None = None, populations: PathLike | N
     -------
     arcsinh(intensity / 5). `obs` has ``condition`` (``control``, ``BCR-XL``), the donor as ``patient`` and
     ``sample``, and ``cell_type`` where the populations were read.
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> adata = ntsc.datasets.bodenmiller_bcrxl()  # doctest: +SKIP
     """
     manifest = Manifest.of("bodenmiller_bcrxl")
     adata = manifest.load(path, _read_bcrxl)
@@ -127,6 +142,11 @@ def anchang_all(*, path: PathLike | None = None, sample_sheet: PathLike | pd.Dat
     -------
     arcsinh(intensity / 5) from FCS files, and otherwise the values as given. `obs` has ``condition`` (``control``,
     ``Das``), ``background`` (the other drugs, or ``Basal``) and ``drugs`` (all of them).
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> adata = ntsc.datasets.anchang_all(path="cells.csv")  # doctest: +SKIP
     """
     return Manifest.of("anchang_all").load(path, lambda file: _split_off_dasatinib(_read_cells(file, sample_sheet)))
 
@@ -136,7 +156,8 @@ def _split_off_dasatinib(adata: AnnData) -> AnnData:
     column = next((name for name in ("drugs", "condition", "file") if name in obs), None)
     if column is None:
         return adata
-    labels, given = obs[column].astype(object).map(str), {}
+    labels = obs[column].astype(object).map(str)
+    given = {}
     for label in labels.unique():
         given[label] = [drug for drug in _ALL_DRUGS if drug.lower() in label.lower()]
         if bool(given[label]) == bool(re.search("basal|control", label, re.IGNORECASE)):
@@ -168,5 +189,10 @@ def saucie_dengue(*, path: PathLike | None = None, sample_sheet: PathLike | pd.D
     -------
     arcsinh(intensity / 5) from FCS files, and otherwise the values as given. `obs` has ``condition`` (``control``,
     ``dengue``), and the patient as ``patient`` and ``sample``.
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> adata = ntsc.datasets.saucie_dengue(path="fcs/", sample_sheet="samples.csv")  # doctest: +SKIP
     """
     return Manifest.of("saucie_dengue").load(path, partial(_read_cells, sample_sheet=sample_sheet))

@@ -54,7 +54,8 @@ def read_h5ad(path: Path) -> ad.AnnData:
 
 def read_count_table(path: Path, n_labels: int = 1) -> tuple[sp.csr_matrix, pd.Index, pd.Index]:
     """Counts, cells and genes of a tab-separated table with genes in rows, each led by `n_labels` labels."""
-    blocks, genes = [], []
+    blocks = []
+    genes = []
     with (
         reading(path, "a table of counts"),
         pd.read_csv(

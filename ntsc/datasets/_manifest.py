@@ -29,7 +29,7 @@ class Manifest:
     preprocessing: str
     split_origin: str
     split: dict[str, Any]
-    treatments: list[str]
+    treatments: list[str] = field(default_factory=list)
     obtain: str = ""
     columns: dict[str, list[str]] = field(default_factory=dict)
     labels: dict[str, dict[str, list[str]]] = field(default_factory=dict)
@@ -69,11 +69,12 @@ class Manifest:
                     f"only {listed(obs.columns)}. {self.obtain}".strip()
                 )
         conditions = obs["condition"].dropna().unique().tolist()
-        treatments = [label for label in self.treatments if label in conditions]
+        expected = self.treatments or sorted(set(conditions) - {"control"})
+        treatments = [label for label in expected if label in conditions]
         if "control" not in conditions or not treatments:
             raise ValueError(
                 f"This is not {self.name} data: its conditions are {listed(conditions)}, where 'control' and one of "
-                f"{listed(self.treatments)} are needed. {self.obtain}".strip()
+                f"{listed(expected)} are needed. {self.obtain}".strip()
             )
         adata.uns["dataset"] = {
             "name": self.name,
@@ -91,7 +92,9 @@ class Manifest:
             for label, others in self.labels.get(column, {}).items()
             for spelling in (label, *others)
         }
-        renamed = {value: ours.get(str(value).casefold(), str(value)) for value in values.dropna().unique()}
+        renamed = {
+            value: ours.get(str(value).strip().casefold(), str(value).strip()) for value in values.dropna().unique()
+        }
         return pd.Categorical(values.astype(object).map(renamed))
 
     def _split(self, obs: pd.DataFrame, treated: str) -> dict[str, Any]:

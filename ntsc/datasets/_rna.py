@@ -10,6 +10,7 @@ from anndata import AnnData
 
 from ntsc._errors import check_choice, listed
 from ntsc._files import PathLike
+from ntsc._reading.stores import open_backed
 from ntsc._settings import progress
 from ntsc.datasets._download import cache_folder, fetch
 from ntsc.datasets._formats import existing, files_in, read_count_table, read_h5ad, unpacked
@@ -29,6 +30,11 @@ def kang_lupus(*, path: PathLike | None = None) -> AnnData:
     -------
     Counts, or log-normalised values from a scGen file. `obs` has ``condition`` (``control``, ``stimulated``),
     ``cell_type`` and, unless the file is scGen's, the donor as ``sample``.
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> adata = ntsc.datasets.kang_lupus()  # doctest: +SKIP
     """
     return Manifest.of("kang_lupus").load(path, read_h5ad)
 
@@ -46,6 +52,11 @@ def hagai_species(*, path: PathLike | None = None) -> AnnData:
     -------
     Values that are already normalised. `obs` has ``condition`` (``control``, ``LPS6``), ``species`` and, where the
     file names it, the animal as ``sample``.
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> adata = ntsc.datasets.hagai_species()  # doctest: +SKIP
     """
     return Manifest.of("hagai_species").load(path, read_h5ad)
 
@@ -66,6 +77,11 @@ def haber_mouse(treatment: str | None = None, *, path: PathLike | None = None) -
     -------
     Counts, or log-normalised values from a scGen file. `obs` has ``condition``, ``cell_type`` and the mouse as
     ``sample``. Each mouse has one condition only.
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> adata = ntsc.datasets.haber_mouse("Salmonella")  # doctest: +SKIP
     """
     manifest = Manifest.of("haber_mouse")
     if treatment is not None:
@@ -79,7 +95,7 @@ def haber_mouse(treatment: str | None = None, *, path: PathLike | None = None) -
 
 
 def _read_haber(path: Path) -> AnnData:
-    if not path.name.lower().endswith((".txt", ".txt.gz", ".tsv", ".tsv.gz")):
+    if path.suffix.lower() not in (".txt", ".tsv", ".gz"):
         adata = read_h5ad(path)
         adata.X = sp.csr_matrix(adata.X, dtype="float32")
         return adata
@@ -88,6 +104,39 @@ def _read_haber(path: Path) -> AnnData:
         raise ValueError(f"The cells of '{path.name}' are not named batch_barcode_condition_type: {listed(cells, 3)}.")
     obs = pd.DataFrame(cells.str.split("_").tolist(), cells, ["batch", "barcode", "condition", "cell_label"])
     return AnnData(counts, obs=obs, var=pd.DataFrame(index=ad.utils.make_index_unique(genes.astype(str))))
+
+
+def srivatsan_sciplex3(*, path: PathLike | None = None) -> AnnData:
+    """sci-Plex 3: three cancer cell lines under 188 compounds at four doses (Srivatsan et al. 2020).
+
+    Parameters
+    ----------
+    path
+        A local copy of scPerturb's ``SrivatsanTrapnell2020_sciplex3.h5ad``. By default it is downloaded (2.5 GB) and
+        cached.
+
+    Returns
+    -------
+    Counts, left on disk as by `ntsc.open_backed`. `obs` has ``condition`` (``control`` or the compound),
+    ``cell_line``, ``dose`` in nM (0 for controls), ``time`` in hours, and the replicate as ``sample``.
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> adata = ntsc.datasets.srivatsan_sciplex3()  # doctest: +SKIP
+    """
+    manifest = Manifest.of("srivatsan_sciplex3")
+    if path is None:
+        # The matrix stays in the file, so it is opened only once the download has its final name.
+        fetch(manifest.mirrors(), lambda file: None, manifest.name)
+        path = cache_folder() / manifest.mirrors()[0].file
+    adata = manifest.load(path, open_backed)
+    obs = adata.obs
+    if lacking := [name for name in ("dose_value", "time") if name not in obs]:
+        raise ValueError(f"This is not {manifest.name} data: it lacks the columns {listed(lacking)}.")
+    obs["dose"] = obs["dose_value"].astype(float).mask(obs["condition"] == "control", 0.0)
+    obs["time"] = obs["time"].astype(float)
+    return adata
 
 
 def szabo_tcell(*, path: PathLike | None = None) -> AnnData:
@@ -103,6 +152,11 @@ def szabo_tcell(*, path: PathLike | None = None) -> AnnData:
     -------
     Counts. `obs` has ``condition`` (``control``, ``activated``), ``tissue``, the donor as ``sample``, and
     ``patient``, which pairs each tissue donor with a blood donor. The files name no cell types.
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> adata = ntsc.datasets.szabo_tcell()  # doctest: +SKIP
     """
     manifest = Manifest.of("szabo_tcell")
     if path is not None:

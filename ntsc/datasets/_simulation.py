@@ -24,7 +24,8 @@ def _burst_sizes(means: np.ndarray) -> np.ndarray:
 
 def _lineage(n_types: int, rng: np.random.Generator) -> np.ndarray:
     """Types by branches of a random binary tree, with unit rows: the more branches two types share, the more alike."""
-    branches, clades = [], [np.arange(n_types)]
+    branches = []
+    clades = [np.arange(n_types)]
     while clades:
         clade = clades.pop()
         if len(clade) < n_types or n_types == 1:
@@ -41,7 +42,9 @@ class Tissue:
     def __init__(
         self, n_genes: int, n_types: int, n_donors: int, density: float | None, rng: np.random.Generator
     ) -> None:
-        self.n_genes, self.n_types, self.n_donors = n_genes, n_types, n_donors
+        self.n_genes = n_genes
+        self.n_types = n_types
+        self.n_donors = n_donors
         self.lineage = _lineage(n_types, rng)
         # Clipped, so that no one gene is most of a small panel's library.
         levels = np.minimum(rng.normal(0, 1.8, n_genes), 4)
@@ -63,7 +66,8 @@ class Tissue:
     def response(self, rng: np.random.Generator) -> np.ndarray:
         """A new treatment's log fold changes, types by genes."""
         lot = rng.random(self.n_genes)
-        up, down = lot < 0.08, (lot > 0.9) & (self.rank > 0.4)
+        up = lot < 0.08
+        down = (lot > 0.9) & (self.rank > 0.4)
         shared = rng.gamma(4, 0.25, self.n_genes) * (up * (1.5 - self.rank) - down)
         # Genes that are nearly off are switched on, to about the level of a well-expressed one.
         induced = (lot > 0.92) & (self.rank < 0.25)

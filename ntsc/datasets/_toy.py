@@ -1,21 +1,31 @@
 """Simulated experiments with a known truth."""
 
 from collections.abc import Sequence
-from numbers import Integral
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from ntsc._docs import documented
+from ntsc._errors import check_integer
 from ntsc.datasets._simulation import Simulation, Tissue
 
 LARGEST_EFFECT = 5
 
+with_tissue = documented(
+    n_cells="The number of cells. They are spread evenly over conditions, doses, types and donors, in random order.",
+    n_genes="The number of genes.",
+    n_types="The number of cell types.",
+    n_donors="The number of donors.",
+    effect="Multiplies every log fold change; 0 gives no response.",
+    density="The approximate share of counts that are not zero. By default it falls as `n_genes` grows.",
+    rng="Seed or generator.",
+)
+
 
 def _check(effect: float, density: float | None, **sizes: int) -> None:
     for name, size in sizes.items():
-        if not isinstance(size, Integral) or size < 1:
-            raise ValueError(f"`{name}` must be a whole number of at least 1, not {size!r}.")
+        check_integer(name, size, 1)
     if not abs(effect) <= LARGEST_EFFECT:
         raise ValueError(f"`effect` multiplies log fold changes and must be within ±{LARGEST_EFFECT}, not {effect}.")
     if density is not None and not 0 < density < 1:
@@ -41,6 +51,7 @@ def toy_simulation(
     return Simulation(tissue, arms, np.stack([np.zeros_like(change), change]), n_cells, rng)
 
 
+@with_tissue
 def toy(
     n_cells: int = 3000,
     n_genes: int = 600,
@@ -55,16 +66,13 @@ def toy(
 
     Parameters
     ----------
-    n_cells, n_genes
-        The size. Cells are spread evenly over conditions, types and donors, in random order.
-    n_types, n_donors
-        The numbers of cell types and donors.
-    effect
-        Multiplies every log fold change; 0 gives no response.
-    density
-        The approximate share of counts that are not zero. By default it falls as `n_genes` grows.
-    rng
-        Seed or generator.
+    {n_cells}
+    {n_genes}
+    {n_types}
+    {n_donors}
+    {effect}
+    {density}
+    {rng}
 
     Returns
     -------
@@ -74,6 +82,13 @@ def toy(
         ``control`` or ``treated``; ``type0``, ...; ``donor0``, ...
     ``varm["log_fold_change"]``
         The truth, with a column for each type: the natural log of the ratio of expected counts, averaged over donors.
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> adata = ntsc.datasets.toy(600, 100)
+    >>> adata.shape, adata.varm["log_fold_change"].shape
+    ((600, 100), (100, 5))
     """
     simulation = toy_simulation(
         n_cells, n_genes, n_types=n_types, n_donors=n_donors, effect=effect, density=density, rng=rng
@@ -84,6 +99,7 @@ def toy(
     return adata
 
 
+@with_tissue
 def toy_screen(
     n_cells: int = 6000,
     n_genes: int = 600,
@@ -102,8 +118,8 @@ def toy_screen(
 
     Parameters
     ----------
-    n_cells, n_genes, n_types, n_donors, effect, density, rng
-        As in `toy`. An arm is a condition at one dose, and all arms are equally large.
+    {n_cells}
+    {n_genes}
     n_treatments
         The number of single treatments, ``drug0``, ``drug1``, ..., each with a response of its own.
     doses
@@ -113,6 +129,11 @@ def toy_screen(
         Treatments given together, by number: ``[(0, 1)]`` adds ``drug0+drug1``. Their log fold changes add up.
     synergy
         The size, relative to one treatment's, of a further response that each combination alone has.
+    {n_types}
+    {n_donors}
+    {effect}
+    {density}
+    {rng}
 
     Returns
     -------
@@ -121,9 +142,16 @@ def toy_screen(
     ``obs["dose"]``
         With `doses` only; 0 for controls.
     ``varm["log_fold_change"]``, ``uns["arms"]``
-        The truth, as an array of genes by types by arms, and each arm's labels. Arm 0 is the control.
+        The truth, as an array of genes by types by arms, and each arm's condition and dose. Arm 0 is the control.
     ``uns["dose_response"]``
         With `doses` only: each treatment's `ec50` and `hill`.
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> adata = ntsc.datasets.toy_screen(600, 100, n_treatments=2, combinations=[(0, 1)])
+    >>> list(adata.obs["condition"].cat.categories)
+    ['control', 'drug0', 'drug1', 'drug0+drug1']
     """
     _check(
         effect, density, n_cells=n_cells, n_genes=n_genes, n_types=n_types, n_donors=n_donors, n_treatments=n_treatments
@@ -145,7 +173,8 @@ def toy_screen(
     hill = rng.uniform(1, 2, n_treatments)
     strengths = np.ones((1, n_treatments)) if doses is None else 1 / (1 + (ec50 / levels[:, None]) ** hill)
 
-    labels, changes = [("control", 0.0)], np.zeros((n_arms, n_types, n_genes), dtype=np.float32)
+    labels = [("control", 0.0)]
+    changes = np.zeros((n_arms, n_types, n_genes), dtype=np.float32)
     for drugs, own_response in zip(mixtures, responses, strict=True):
         for dose, strength in zip(levels, strengths, strict=True):
             changes[len(labels)] = sum(strength[drug] * responses[drug] for drug in drugs)

@@ -174,6 +174,27 @@ def test_hagai_is_left_on_its_scale(server, tmp_path):
     assert adata.X[0, 1] == 0.25
 
 
+def test_sciplex_is_left_on_disk(server, tmp_path):
+    labels = {
+        "cell_line": ["A549", "K562", "MCF7", None],
+        "perturbation": ["control", "(+)-JQ1 "],
+        "replicate": ["rep1"],
+    }
+    body = h5ad(tmp_path, sp.csr_matrix, **labels, dose_value=[10.0], time=[24.0])
+    server.replies[urls("srivatsan_sciplex3")[1]] = body
+    with pytest.raises(ConnectionError, match="SHA-256"):
+        datasets.srivatsan_sciplex3()
+    server.rewrite("srivatsan_sciplex3", "[0-9a-f]{64}", hashlib.sha256(body).hexdigest())
+    for adata in datasets.srivatsan_sciplex3(), datasets.srivatsan_sciplex3(path=tmp_path / "data.h5ad"):
+        assert list(adata.uns["dataset"]["split"].values()) == ["cell_line", "(+)-JQ1", ["A549", "K562"], ["MCF7"]]
+        assert adata.obs[["condition", "dose", "time"]][:2].to_numpy().tolist() == [
+            ["control", 0, 24],
+            ["(+)-JQ1", 10, 24],
+        ]
+        assert isinstance(adata.X, ad.abc.CSRDataset)
+        assert adata.X[1:2].toarray().tolist() == [[3, 4, 5]]
+
+
 @pytest.mark.parametrize("route", ["samples", "archive", "path"])
 def test_szabo(server, tmp_path, route):
     with tarfile.open(tmp_path / "raw.tar", "w") as tar:
@@ -274,7 +295,9 @@ def test_real_files(data_dir, loader, file, n_controls, n_sources, query):
 
 
 @pytest.mark.network
-@pytest.mark.parametrize("name", ["kang_lupus", "haber_mouse", "szabo_tcell", "hagai_species", "bodenmiller_bcrxl"])
+@pytest.mark.parametrize(
+    "name", ["kang_lupus", "haber_mouse", "szabo_tcell", "hagai_species", "bodenmiller_bcrxl", "srivatsan_sciplex3"]
+)
 def test_real_addresses(name, tmp_path, monkeypatch):
     monkeypatch.setenv("NTSC_CACHE", str(tmp_path))
     split = getattr(datasets, name)().uns["dataset"]["split"]
