@@ -14,6 +14,7 @@ from matplotlib import pyplot as plt
 
 from ntsc import pl
 from ntsc._files import PathLike, atomic, check_writable
+from ntsc._reading.origins import sources_of
 from ntsc._summary import find_result, summary
 from ntsc.pl._result import Result
 
@@ -53,7 +54,8 @@ def write_report(
     overwrite
         Allow it to replace an earlier file.
     """
-    check_writable(path, overwrite=overwrite)
+    reads = sources_of(adata)
+    check_writable(path, overwrite=overwrite, reads=reads)
     result = find_result(adata, key)
     params = result["params"]
     title = title or (f"Predicted response to {params['treated']}" if "trust" in result else "Evaluation of methods")
@@ -77,7 +79,7 @@ def write_report(
         + "\n".join(parts)
         + "\n</body></html>\n"
     )
-    with atomic(path, overwrite=overwrite) as scratch:
+    with atomic(path, overwrite=overwrite, reads=reads) as scratch:
         scratch.write_text(page, encoding="utf-8")
 
 

@@ -5,8 +5,6 @@ import anndata as ad
 import pytest
 import torch
 
-import ntsc
-
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
@@ -16,11 +14,6 @@ def pytest_runtest_setup(item):
         pytest.skip("no CUDA device")
     if item.get_closest_marker("network") and not os.environ.get("NTSC_TEST_NETWORK"):
         pytest.skip("NTSC_TEST_NETWORK is unset")
-
-
-@pytest.fixture(autouse=True)
-def _no_progress_bars(monkeypatch):
-    monkeypatch.setattr(ntsc.settings, "progress", False)
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,7 @@ from ntsc._settings import warn
 if TYPE_CHECKING:
     from anndata import AnnData
 
-Input = Annotated[Path, Parameter(help="An .h5ad file or a zarr store. It is read block by block, and never changed.")]
+Input = Annotated[Path, Parameter(help="An .h5ad, .h5mu, FILE.h5mu/MODALITY or zarr store. It is never changed.")]
 Output = Annotated[Path, Parameter(alias="-o", help="The .h5ad or .zarr for the predicted cells and their tables.")]
 Report = Annotated[Path | None, Parameter(help="Also write the results as one self-contained .html page.")]
 Dose = Annotated[list[str] | None, Parameter(help="The dose to predict at, or TREATMENT=NUMBER for each treatment.")]

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ntsc._files import atomic, check_writable
+from ntsc._files import atomic, check_writable, overlap
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,30 +29,19 @@ def check_destinations(
     inputs: Sequence[Path | None], *outputs: tuple[Path | None, Sequence[str]], overwrite: bool
 ) -> None:
     """Refuse any output, given with the suffixes that it may have, that is in the way of an input or of another."""
-    taken = [(path.expanduser(), "input") for path in inputs if path is not None]
+    reads = [path for path in inputs if path is not None]
+    taken: list[Path] = []
     for path, suffixes in outputs:
         if path is None:
             continue
-        path = path.expanduser()
-        for other, role in taken:
-            if _overlap(path, other):
-                raise ValueError(f"Writing '{path}' would change the {role} '{other}'. Choose another name.")
-        if suffixes and path.suffix.lower() not in suffixes:
+        for other in taken:
+            if overlap(path, other):
+                raise ValueError(f"Writing '{path}' would change the output '{other}'. Choose another name.")
+        suffix = path.suffix.lower()
+        if suffixes and suffix not in suffixes:
             raise ValueError(f"The output '{path}' must end in {' or '.join(suffixes)}.")
-        check_writable(path, overwrite=overwrite)
-        if not os.access(path.parent, os.W_OK | os.X_OK):
-            raise PermissionError(f"The folder '{path.parent}' cannot be written to. Write somewhere else.")
-        taken.append((path, "output"))
-
-
-def _overlap(first: Path, second: Path) -> bool:
-    def holds(outer: Path, inner: Path) -> bool:
-        places = (inner.resolve(), *inner.resolve().parents)
-        if not outer.exists():
-            return outer.resolve() in places
-        return any(place.exists() and place.samefile(outer) for place in places)
-
-    return holds(first, second) or holds(second, first)
+        check_writable(path, overwrite=overwrite, reads=reads, store=suffix == ".zarr" and suffix in suffixes)
+        taken.append(path)
 
 
 def printable(text: object) -> str:

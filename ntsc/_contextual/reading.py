@@ -27,7 +27,7 @@ from ntsc._contextual.fit import MODELS, ContextualFit, fit_contextual
 from ntsc._device import resolve_device
 from ntsc._errors import check_choice, listed, unknown
 from ntsc._keys import FORMAT_VERSION
-from ntsc._reading.matrix import check_memory
+from ntsc._memory import check_memory
 from ntsc._settings import warn
 from ntsc.data.labels import Strata, as_labels, column, gene_mask
 from ntsc.data.reader import Reader, gene_names, lowest_keys, open_reader

@@ -1,129 +1,105 @@
-"""Opening .h5ad files and zarr stores without loading their matrices, and writing them block by block."""
+"""Opening .h5ad and .h5mu files and zarr stores without loading their matrices."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import anndata as ad
 import h5py
-import numpy as np
-import scipy.sparse as sp
 import zarr
 from anndata import AnnData
 
-from ntsc._cells import Matrix
-from ntsc._files import PathLike, atomic, check_writable
-from ntsc.data.labels import check_anndata
+from ntsc._errors import check_choice
+from ntsc._files import PathLike
+from ntsc._reading.multimodal import join_modalities, merged_obs, typed_var
+from ntsc._reading.origins import sources_of
+from ntsc._reading.writer import BlockWriter, block_writer, check_output
 
-CHUNK_ENTRIES = 2**20
+__all__ = ["BlockWriter", "block_writer", "check_output", "open_backed", "sources_of"]
 
 
-def open_backed(path: PathLike) -> AnnData:
-    """Open an ``.h5ad`` file or a zarr store for reading, with ``X`` and the layers left on disk.
+def open_backed(path: PathLike, modality: str | None = None) -> AnnData:
+    """Open an ``.h5ad`` or ``.h5mu`` file or a zarr store for reading, with its matrices left on disk.
 
-    Only ``obs``, ``var`` and ``uns`` are loaded. The tools read a matrix in blocks, so it may be larger than memory.
-    A file in the layout of anndata before 0.8 is loaded whole.
+    The tools read a matrix in blocks, so it may be larger than memory. A file in the layout of anndata before 0.8 is
+    loaded whole.
+
+    Parameters
+    ----------
+    path
+        The file or store. ``"cells.h5mu/rna"`` names one modality.
+    modality
+        The one modality of a MuData to open. By default the cells that all of them share are opened, with the features
+        side by side, and told apart by ``var["modality"]`` and ``var["feature_types"]``.
+
+    Returns
+    -------
+    An AnnData with ``obs``, ``var`` and ``uns`` in memory, and ``X``, the layers and ``raw.X`` on disk.
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> ntsc.datasets.toy(600, 100).write_h5ad("cells.h5ad")
+    >>> ntsc.open_backed("cells.h5ad").shape
+    (600, 100)
     """
-    path = Path(path).expanduser()
+    path = Path(path).expanduser().absolute()
+    if modality is None and not path.exists() and (path.parent.is_file() or (path.parent / "mod").is_dir()):
+        return open_backed(path.parent, path.name)
     if not path.exists():
-        raise FileNotFoundError(f"'{path}' does not exist. Give the path of an .h5ad file or a zarr store.")
+        raise FileNotFoundError(f"'{path}' does not exist. Give the path of an .h5ad or .h5mu file or a zarr store.")
     try:
-        root: Any = zarr.open_group(path, mode="r") if path.is_dir() else h5py.File(path, "r")
-        if "encoding-type" not in root.attrs and "obs" in root:
-            return ad.read_zarr(path) if path.is_dir() else ad.read_h5ad(path)
-        obs, var = ad.io.read_elem(root["obs"]), ad.io.read_elem(root["var"])
-        uns = ad.io.read_elem(root["uns"]) if "uns" in root else {}
-    except (OSError, KeyError, ValueError) as error:
-        raise ValueError(f"'{path}' is not a whole .h5ad file or AnnData zarr store ({error}).") from error
-
-    def on_disk(element: Any) -> Any:
-        return element if hasattr(element, "dtype") else ad.io.sparse_dataset(element)
-
-    layers = {name: on_disk(root["layers"][name]) for name in root.get("layers", ())}
-    return AnnData(on_disk(root["X"]) if "X" in root else None, obs=obs, var=var, uns=uns, layers=layers)
-
-
-class BlockWriter:
-    """Fills the ``X`` of a new store from the top, and then adds its annotations."""
-
-    def __init__(self, root: Any, shape: tuple[int, int]) -> None:
-        self.root, self.shape, self.written = root, shape, 0
-
-    def append(self, block: Matrix) -> None:
-        if not sp.issparse(block):
-            if not self.written:
-                self._create_dense()
-            self.root["X"][self.written : self.written + len(block)] = block
-        elif self.written:
-            ad.io.sparse_dataset(self.root["X"]).append(block)
-        else:
-            # 64-bit row pointers, or the matrix would overflow at two billion values.
-            options = {"indptr_dtype": "int64", "chunks": (min(CHUNK_ENTRIES, max(block.nnz // 4, 1024)),)}
-            ad.io.write_elem(self.root, "X", block, dataset_kwargs=options)
-        self.written += block.shape[0]
-
-    def annotate(self, annotations: AnnData) -> None:
-        """Write `obs`, `var` and `uns` of an AnnData that has no matrix."""
-        annotations.strings_to_categoricals()
-        for name, element in (("obs", annotations.obs), ("var", annotations.var), ("uns", dict(annotations.uns))):
-            ad.io.write_elem(self.root, name, element)
-        self.root.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
-
-    def _create_dense(self) -> None:
-        chunks = (int(np.clip(CHUNK_ENTRIES // self.shape[1], 1, self.shape[0])), self.shape[1])
-        create = self.root.create_dataset if isinstance(self.root, h5py.Group) else self.root.create_array
-        array = create("X", shape=self.shape, dtype="float32", chunks=chunks)
-        array.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
+        # Consolidated metadata would hide a missing array, and goes stale when a store is edited.
+        root: Any = zarr.open_group(path, mode="r", use_consolidated=False) if path.is_dir() else h5py.File(path, "r")
+        modalities = _open_modalities(root) if "mod" in root else {}
+        adata = _open_annotations(root) if modalities else _open_anndata(root, path)
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise ValueError(f"'{path}' is not a whole .h5ad or .h5mu file or zarr store ({error}).") from error
+    if modality is not None and not modalities:
+        raise ValueError(f"'{path}' holds one AnnData, so it has no modality {modality!r}.")
+    if modalities:
+        adata = _choose(modalities, modality, *adata)
+    # For `sources_of`, which could not tell from matrices that were loaded.
+    adata._opened_from = path
+    return adata
 
 
-def check_suffix(path: PathLike) -> bool:
-    """Whether `path` names a zarr store rather than an .h5ad file."""
-    suffix = Path(path).suffix.lower()
-    if suffix not in (".h5ad", ".zarr"):
-        raise ValueError(f"The output '{path}' must end in .h5ad or .zarr.")
-    return suffix == ".zarr"
+def _open_anndata(group: Any, path: Path | None = None) -> AnnData:
+    if path and "encoding-type" not in group.attrs and "obs" in group:
+        return ad.read_zarr(path) if path.is_dir() else ad.read_h5ad(path)
+    obs, uns = _open_annotations(group)
+    raw = None
+    if "raw/X" in group:
+        raw = {"X": _on_disk(group["raw/X"]), "var": ad.io.read_elem(group["raw/var"])}
+    layers = {name: _on_disk(group["layers"][name]) for name in group.get("layers", ())}
+    x = _on_disk(group["X"]) if "X" in group else None
+    return AnnData(x, obs=obs, var=ad.io.read_elem(group["var"]), uns=uns, layers=layers, raw=raw)
 
 
-def check_output(path: PathLike, adata: AnnData, *, overwrite: bool) -> None:
-    """Refuse a destination that cannot be written, or that `adata` is being read from."""
-    check_anndata(adata)
-    check_suffix(path)
-    path = check_writable(path, overwrite=overwrite)
-    for x in (adata.X, *adata.layers.values()) if path.exists() else ():
-        element = getattr(x, "group", x)
-        source = (
-            element.file.filename
-            if isinstance(element, h5py.HLObject)
-            else getattr(getattr(element, "store", None), "root", None)
-        )
-        same_file = source is not None and Path(source).exists() and path.samefile(source)
-        # A Dask array does not say which file it reads, but no earlier output has a cell of the input.
-        if same_file or (hasattr(x, "dask") and _has_cell(path, adata.obs_names[0])):
-            raise ValueError(f"The output '{path}' is the input. Write the prediction to another file.")
+def _open_annotations(group: Any) -> Any:
+    return ad.io.read_elem(group["obs"]), ad.io.read_elem(group["uns"]) if "uns" in group else {}
 
 
-def _has_cell(path: Path, name: str) -> bool:
-    try:
-        return name in open_backed(path).obs_names
-    except ValueError:
-        return False
+def _on_disk(element: Any) -> Any:
+    if element.attrs.get("encoding-type") == "null":
+        return None
+    return element if hasattr(element, "dtype") else ad.io.sparse_dataset(element)
 
 
-@contextmanager
-def block_writer(path: PathLike, shape: tuple[int, int], *, overwrite: bool) -> Iterator[BlockWriter]:
-    """Write a store that appears at `path` only once it is complete."""
-    with atomic(path, overwrite=overwrite) as scratch:
-        if check_suffix(path):
-            # Later versions of anndata write format 3, and drop the setting.
-            zarr_format: Any = ad.settings.zarr_write_format if version("anndata").startswith("0.12.") else 3
-            yield BlockWriter(zarr.open_group(scratch, mode="w", zarr_format=zarr_format), shape)
-        else:
-            # HDF5 empties its caches in destructors, where a full disk would crash the process. So it gets none.
-            access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
-            access.set_cache(0, 0, 0, 0)
-            access.set_sieve_buf_size(0)
-            with h5py.File(h5py.h5f.create(os.fsencode(scratch), fapl=access)) as file:
-                yield BlockWriter(file, shape)
+def _open_modalities(root: Any) -> dict[str, AnnData]:
+    group = root["mod"]
+    return {str(name): _open_anndata(group[name]) for name in group.attrs.get("mod-order", sorted(group))}
+
+
+def _choose(modalities: dict[str, AnnData], name: str | None, obs: Any, uns: dict[str, Any]) -> AnnData:
+    if name is None and len(modalities) > 1:
+        return join_modalities(modalities, obs, uns, on_disk=True)
+    name = next(iter(modalities)) if name is None else name
+    check_choice("modality", name, modalities)
+    adata = modalities[name]
+    # The labels are often kept with the whole, or with another modality. The chosen one's own come first.
+    tables = {each: modalities[each].obs for each in (name, *modalities)}
+    adata.obs = merged_obs(adata.obs_names, obs.drop(columns=adata.obs.columns, errors="ignore"), tables)
+    adata.var = typed_var(adata.var, name)
+    return adata

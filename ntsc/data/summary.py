@@ -8,7 +8,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from ntsc._cells import Cells, Matrix, per_entry
-from ntsc._reading.matrix import check_memory
+from ntsc._memory import check_memory
 from ntsc.data.design import Design
 from ntsc.data.reader import Conversion, Reader
 

@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 from ntsc._errors import check_choice
 from ntsc._keys import ContextualKeys
-from ntsc._reading.matrix import check_memory
+from ntsc._memory import check_memory
 from ntsc.data.labels import as_label, as_labels, check_labels, column, text_labels
 from ntsc.get._stored import stored, stored_params
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ntsc._cells import Matrix, stack, to_csr, to_dense, with_values
-from ntsc._reading.matrix import check_memory
+from ntsc._memory import check_memory
 from ntsc.core.arms import Arms, heard
 from ntsc.core.context import Forecast
 from ntsc.core.edits import (

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ntsc._cells import Cells, Matrix
-from ntsc._reading.matrix import check_memory
+from ntsc._memory import check_memory
 from ntsc.core.arms import MIN_CELLS
 from ntsc.data.design import (
     Choice,

@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import anndata as ad
 import numpy as np
+import psutil
 import pytest
 import scipy.sparse as sp
 from support import KEYS, QUERY, assert_untouched, counts, dense, markers, run
@@ -87,7 +88,7 @@ def test_the_input_is_never_the_output(opener, tmp_path):
 
 
 def test_a_result_too_large_for_memory_names_the_streaming_route(tmp_path, monkeypatch):
-    monkeypatch.setattr(matrix.psutil, "virtual_memory", lambda: SimpleNamespace(available=30_000))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=30_000))
     with pytest.raises(MemoryError, match="output="):
         run(markers())
     ntsc.tl.ntnet_predict(markers(), *KEYS, query=QUERY, output=tmp_path / "out.h5ad")
