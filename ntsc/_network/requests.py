@@ -48,3 +48,5 @@ class EditRequest:
     """The arms of each source. For a reversal, `before` holds the treated ones. Empty if the model saw no cells."""
     weights: np.ndarray
     """Of each source. They sum to about 1 for each part of the treatment, or to less below the lowest dose."""
+    part: np.ndarray | None = None
+    """For each source, a number that it shares with those of the same treatment and dose. The paper pools these."""

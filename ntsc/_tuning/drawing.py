@@ -17,8 +17,8 @@ class StateTuning:
     """Of expectation-maximisation, which has settled by then."""
     diffusion_steps: int = 32
     """Steps between overlapping clusters, which reach across one cloud of cells but not into the next."""
-    separation: float = 3.2
-    """Clusters fewer deviations apart than this are one state. The halves of a Gaussian are 2.7 apart."""
+    separation: float = 3.6
+    """Clusters fewer deviations apart than this are one state. The halves of an even spread are 3.5 apart."""
     least_cells: int = 10
     """Fewer cells say too little of a state's spread, and too much of each cell."""
 

@@ -1,0 +1,90 @@
+"""What passes between the network and a modality when cells of one state are edited."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from ntsc._cells import Cells, Matrix
+from ntsc._tuning.drawing import DrawingTuning
+
+
+@dataclass(frozen=True)
+class Variation:
+    """How each cell differs from the mean of its state, as cells by scores. Without a network there are no scores."""
+
+    position: np.ndarray
+    """Before the treatment."""
+    move: np.ndarray
+    """What the treatment adds to that."""
+
+
+@dataclass(frozen=True)
+class SourceMoments:
+    """Each feature's weighted mean and variance in the sources' arms, before and after the treatment."""
+
+    mean_after: np.ndarray
+    square_after: np.ndarray
+    variance_before: np.ndarray
+    variance_after: np.ndarray
+
+
+@dataclass(frozen=True)
+class SourceProfiles:
+    """The `Editing.profile` of each source's cells of one state."""
+
+    before: np.ndarray
+    after: np.ndarray
+    weights: np.ndarray
+    sizes: np.ndarray
+    """The number of cells whose mean is as noisy as the difference between the two arms."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What is to become of a query's cells of one state."""
+
+    sample: Cells
+    variation: Variation
+    sampled_share: float
+    """How much of the arm `sample` is a part of. At 1, the draws that it gets are all that there will be."""
+    start: np.ndarray
+    mean: np.ndarray
+    """Each feature's mean, before and after."""
+    arm_mean: np.ndarray
+    """That of all the arm's states, after."""
+    sources: SourceMoments | None
+    profiles: SourceProfiles
+    loadings: np.ndarray
+    """Features by scores."""
+    feature_keys: np.ndarray
+
+
+Step: TypeAlias = Callable[[Cells, Variation], Matrix]
+"""A solved edit. It can be pickled, holds no cell, and treats each cell apart from the others."""
+
+
+class Editing(ABC):
+    """Carries out a change in the way that suits one kind of value."""
+
+    sparse: bool
+    floor: float = 0.0
+    ceiling: float = np.inf
+
+    def active(self, highest_mean: np.ndarray, tuning: DrawingTuning) -> np.ndarray:
+        """Which features are common enough for the network to look at."""
+        return highest_mean >= tuning.rarely_detected
+
+    def profile(self, x: Matrix) -> np.ndarray:
+        """Levels by features: what is kept of a group's distributions, beyond their means and variances."""
+        return np.zeros((0, x.shape[1]), dtype=np.float32)
+
+    @abstractmethod
+    def solve(self, goal: Goal, tuning: DrawingTuning) -> Step: ...
+
+
+def expand(scores: np.ndarray, loadings: np.ndarray) -> np.ndarray:
+    """Cells by features. Double precision keeps the rounding of each row apart from the number of rows."""
+    return (scores.astype(np.float64) @ loadings.T.astype(np.float64)).astype(np.float32)

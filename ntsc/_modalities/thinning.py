@@ -1,0 +1,159 @@
+"""Small changes of many genes. Draws are made for stored values and a few candidate zeros, never for every gene."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from ntsc._cells import Cells, Matrix, per_entry, with_values
+from ntsc._modalities.draws import short_keys, uniform
+from ntsc._modalities.steps import Goal
+from ntsc._tuning.drawing import DrawingTuning
+
+ROUNDING, PLACING, ACCEPTING = 2, 3, 4
+SEARCH_RANGE = 4.0
+"""Strengths are sought within this factor of a guess that allows for each cell's depth and total."""
+SEARCH_STEPS = 7
+TINY = 1e-20
+
+
+@dataclass(frozen=True)
+class Molecules:
+    """Values of a matrix, as so many molecules of some worth."""
+
+    count: np.ndarray
+    worth: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray, unit: np.ndarray) -> "Molecules":
+        """A fractional count is shared out over the nearest whole number of molecules, at least one."""
+        linear = np.expm1(values)
+        count = np.rint(linear / np.maximum(unit, TINY)).clip(min=values > 0)
+        return cls(count, np.where(count > 0, linear / count.clip(min=1), unit))
+
+    def __getitem__(self, index: np.ndarray) -> "Molecules":
+        return Molecules(self.count[index], self.worth[index])
+
+    def changed_by(self, molecules: np.ndarray | float, library: float) -> np.ndarray:
+        """The values after a gain or loss, on the log scale."""
+        most = np.maximum(self.count * self.worth, np.float32(library))
+        return np.log1p(((self.count + molecules) * self.worth).clip(0, most))
+
+
+@dataclass(frozen=True)
+class Resampling:
+    """Thins the genes that fall, and gives those that rise what deeper sequencing of them would have found."""
+
+    rate: np.ndarray
+    """For each gene, the expected change per molecule. A rising gene also counts `dispersion` unseen ones."""
+    proposals: np.ndarray
+    """For each gene, the candidates for a first molecule that a cell of the usual depth gets."""
+    feature_keys: np.ndarray
+    dispersion: float
+    library: float
+
+    @classmethod
+    def solve(
+        cls, goal: Goal, depth: np.ndarray, library: float, left_out: np.ndarray, tuning: DrawingTuning
+    ) -> "Resampling":
+        """Find by bisection the strengths at which the sample's very draws change each mean as much as is wanted."""
+        cells = goal.sample
+        x = cells.x
+        genes = x.indices.astype(np.intp)
+
+        def total(gene: np.ndarray, values: np.ndarray) -> np.ndarray:
+            return np.bincount(gene, values, x.shape[1])
+
+        rises = goal.mean > goal.start
+        lost_share = 1 - goal.mean / goal.start.clip(min=TINY)
+        wanted = np.where(rises, len(cells) * (goal.mean - goal.start), total(genes, x.data) * lost_share)
+
+        molecules = Molecules.of(x.data, per_entry(x, cells.unit))
+        rising = rises[genes]
+        weight = molecules.count + np.float32(tuning.dispersion) * rising
+        one_step = np.abs(molecules.changed_by(2 * rising.astype(np.float32) - 1, library) - x.data)
+        first_step = np.log1p(cells.unit)
+        at_zeros = (depth @ first_step - total(genes, per_entry(x, depth * first_step))).clip(min=0)
+        slope = total(genes, weight * one_step) + rises * tuning.dispersion * at_zeros
+        guess = np.where(slope > TINY, wanted / slope.clip(min=TINY), lost_share.clip(min=0))
+        guess[left_out] = 0
+        guess[goal.mean == goal.start] = 0
+
+        # Few expected molecules need more candidates to spare.
+        expected = rises * guess * tuning.dispersion
+        spare = (1.3 + 3 / np.sqrt(len(cells) * expected + TINY)).clip(max=SEARCH_RANGE)
+        proposals = (expected * spare).clip(max=1).astype(np.float32)
+        keys = short_keys(goal.feature_keys, ROUNDING)
+        step = cls(_rate(guess * SEARCH_RANGE, rises), proposals, keys, tuning.dispersion, library)
+
+        draws = step._rounding(cells)
+        reached = np.flatnonzero(np.floor(step.rate[genes] * weight + draws))
+        reached_genes, weight, draws, before = (each[reached] for each in (genes, weight, draws, x.data))
+        molecules = molecules[reached]
+        rows, columns, least_rate = step._candidates(cells, depth)
+        is_stored = with_values(x, np.ones(x.nnz, dtype=bool)).toarray()
+        candidate_step = first_step[rows] * ~is_stored[rows, columns]
+
+        # A pull towards the guess decides for genes that the sample hardly shows, the more if other cells will follow.
+        anchor = (0.5 + 8 * (1 - goal.sampled_share)) * first_step.mean()
+        log_factor = np.zeros(x.shape[1])
+        for halving in range(SEARCH_STEPS):
+            rate = _rate(guess * np.exp(log_factor), rises)
+            after = molecules.changed_by(np.floor(rate[reached_genes] * weight + draws), library)
+            achieved = np.abs(total(reached_genes, after - before))
+            achieved = achieved + total(columns, candidate_step * (rate[columns] > least_rate))
+            log_factor += np.sign(wanted - achieved - anchor * log_factor) * np.log(SEARCH_RANGE) / 2 ** (halving + 1)
+        return replace(step, rate=_rate(guess * np.exp(log_factor), rises))
+
+    def stored(self, cells: Cells) -> Matrix:
+        """The stored values, edited. Those that fall to zero stay stored."""
+        x = cells.x
+        unit = per_entry(x, cells.unit)
+        rate = self.rate.take(x.indices)
+        change = np.rint(np.expm1(x.data) / np.maximum(unit, TINY)).clip(min=1)
+        change += np.float32(self.dispersion) * (rate > 0)
+        change *= rate
+        change += self._rounding(cells)
+        changed = np.flatnonzero((change < 0) | (change >= 1))
+        values = x.data.copy()
+        values[changed] = Molecules.of(values[changed], unit[changed]).changed_by(
+            np.floor(change[changed]), self.library
+        )
+        return with_values(x, values)
+
+    def first_molecules(self, cells: Cells, depth: np.ndarray) -> Matrix:
+        """One molecule at each accepted candidate. It counts only where the cell has none."""
+        rows, columns, least_rate = self._candidates(cells, depth)
+        accepted = np.flatnonzero(self.rate[columns] > least_rate)
+        rows = rows[accepted]
+        starts = np.searchsorted(rows, np.arange(len(cells) + 1))
+        return sp.csr_matrix((np.log1p(cells.unit)[rows], columns[accepted], starts), shape=cells.x.shape)
+
+    def _rounding(self, cells: Cells) -> np.ndarray:
+        return uniform(per_entry(cells.x, short_keys(cells.key, ROUNDING)), self.feature_keys.take(cells.x.indices))
+
+    def _candidates(self, cells: Cells, depth: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Their cells and genes, in order, and the rate from which each is accepted.
+
+        The genes' proposals are laid end to end, and a cell draws one point from each stretch of ``1 / depth``.
+        """
+        proposed = np.flatnonzero(self.proposals)
+        ends = np.cumsum(self.proposals[proposed], dtype=np.float64)
+        length = ends[-1] if len(ends) else 0
+        # No cell needs many more candidates than there are genes.
+        depth = depth.clip(max=2 * len(ends) / max(length, TINY))
+        counts = np.ceil(depth * length).astype(np.intp)
+        rows = np.repeat(np.arange(len(cells)), counts)
+        stretch = np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts)
+        stretch_keys = short_keys(np.arange(counts.max(initial=0)), PLACING)[stretch]
+        points = (stretch + uniform(short_keys(cells.key, PLACING)[rows], stretch_keys)) / depth[rows]
+        places = np.searchsorted(ends, points)
+        kept = np.flatnonzero((places < len(ends)) & (np.diff(rows * (len(ends) + 1) + places, prepend=-1) > 0))
+        rows = rows[kept]
+        columns = proposed[places[kept]]
+        draws = uniform(short_keys(cells.key, ACCEPTING)[rows], self.feature_keys[columns])
+        return rows, columns, draws * self.proposals[columns] / np.float32(self.dispersion)
+
+
+def _rate(strength: np.ndarray, rises: np.ndarray) -> np.ndarray:
+    return np.where(rises, strength, np.expm1(-strength)).astype(np.float32)

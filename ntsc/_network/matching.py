@@ -1,0 +1,128 @@
+"""Which of the sources' cells each cell of a query responds like."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ntsc._network.parts import Parts
+from ntsc._network.requests import EditRequest
+from ntsc._network.states import merge_clusters
+from ntsc._tuning.drawing import DrawingTuning
+
+STRANGER = 0.02
+"""The overlap that any source is granted with any group, so that a group which none has follows them all."""
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The states that a source has both before and after the treatment, a row for each."""
+
+    source: np.ndarray
+    before: np.ndarray
+    after: np.ndarray
+    """Rows of `Parts`."""
+    weight: np.ndarray
+    """Of the whole source."""
+    share: np.ndarray
+    """The state's share of its source's cells before."""
+    size: np.ndarray
+    """The number of cells whose mean is as noisy as the pair's difference."""
+    shift: np.ndarray
+    """Of the state's centre."""
+    source_shift: np.ndarray
+    """Of the whole source's centre, which a change of proportions moves too."""
+
+    @classmethod
+    def of(cls, request: EditRequest, parts: Parts, tuning: DrawingTuning) -> "Pairs":
+        described = np.isin(request.before, parts.arm) & np.isin(request.after, parts.arm) & (request.weights > 0)
+        heaviest = np.argsort(-request.weights * described, kind="stable")[: min(tuning.most_sources, described.sum())]
+        records = []
+        source_shifts = np.zeros((len(request.before), parts.centre.shape[1]), dtype=np.float32)
+        for source in heaviest:
+            before = parts.of_arm(request.before[source])
+            after = parts.of_arm(request.after[source])
+            centres = [parts.size[rows] @ parts.centre[rows] / parts.size[rows].sum() for rows in (before, after)]
+            source_shifts[source] = centres[1] - centres[0]
+            if len(before) == len(after) == 1:
+                records.append((source, before[0], after[0]))
+            else:
+                records += [(source, b, a) for b in before for a in after if parts.state[b] == parts.state[a]]
+        source, before, after = np.array(records, dtype=np.intp).reshape(-1, 3).T
+        share = parts.size[before] / np.bincount(source, parts.size[before])[source]
+        weight = request.weights[source]
+        # Those that are described speak for the sources that are too small, as far as they can.
+        weight = weight * min(request.weights.sum() / max(weight @ share, 1e-30), 4)
+        size = 1 / (1 / parts.size[before] + 1 / parts.size[after])
+        shift = parts.centre[after] - parts.centre[before]
+        return cls(source, before, after, weight, share, size, shift, source_shifts[source])
+
+    def within_sources(self, values: np.ndarray) -> np.ndarray:
+        """For each pair, the sum of `values` over the pairs of its source."""
+        return values @ (self.source[:, None] == self.source)
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Sorts a query's cells by the state of the sources that is nearest, into groups that a gap divides."""
+
+    centres: np.ndarray
+    limits: np.ndarray
+    """The squared distance from each centre beyond which a cell is unlike its cells."""
+    state: np.ndarray
+    group_of_state: np.ndarray
+    """The last state is that of the unfamiliar cells."""
+
+    @classmethod
+    def fit(cls, scores: np.ndarray, rows: np.ndarray, parts: Parts, tuning: DrawingTuning) -> "Grouping":
+        """Group the cells `scores` by the parts `rows`."""
+        count = parts.state.max(initial=0) + 2
+        limits = tuning.unfamiliar_distance * parts.reach[rows]
+        grouping = cls(parts.centre[rows], limits, parts.state[rows], np.zeros(count, dtype=np.intp))
+        if not (len(rows) and tuning.network and tuning.statewise):
+            return grouping
+        return replace(grouping, group_of_state=merge_clusters(scores, grouping.states(scores), count, tuning.states))
+
+    def states(self, scores: np.ndarray) -> np.ndarray:
+        if not len(self.centres):
+            return np.zeros(len(scores), dtype=np.intp)
+        scores = scores.astype(np.float64)
+        centres = self.centres.astype(np.float64)
+        distances = np.square(scores).sum(1)[:, None] - 2 * scores @ centres.T + np.square(centres).sum(1)
+        familiar = (distances <= self.limits).any(1)
+        return np.where(familiar, self.state[distances.argmin(1)], self.unfamiliar)
+
+    @property
+    def unfamiliar(self) -> int:
+        return len(self.group_of_state) - 1
+
+
+def match(pairs: Pairs, parts: Parts, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's weights on the pairs, and how its shift differs from the sources' mean shift.
+
+    `counts` holds the query's cells, as groups by states. Within a source, a group follows the states that it shares
+    with it. Between sources, the weights only tell the groups apart: their mean is the estimator's business.
+    """
+    shares = counts.sum(1) / counts.sum()
+    own = (counts / counts.sum(1, keepdims=True))[:, parts.state[pairs.before]]
+    within = own + STRANGER * pairs.share
+    within /= pairs.within_sources(within)
+    overlap = pairs.within_sources(own * pairs.share) + STRANGER
+    weights = pairs.weight * within * overlap / (shares @ overlap)
+    weights *= (pairs.weight @ pairs.share) / weights.sum(1, keepdims=True).clip(min=1e-30)
+
+    variances = np.diagonal(parts.covariance[pairs.before] + parts.covariance[pairs.after], axis1=1, axis2=2)
+    noise = variances / (2 * pairs.size[:, None])
+    mean_weights = shares @ (pairs.weight * within)
+    as_sources = pairs.weight * pairs.share
+    correction = mean_weights @ pairs.shift - as_sources @ pairs.source_shift
+    is_mixture = pairs.within_sources(np.ones_like(pairs.share)) > 1
+    correction_noise = (np.square(mean_weights - as_sources) + np.square(as_sources) * is_mixture) @ noise
+    contrasts = weights - shares @ weights
+    deviations = _shrunk(contrasts @ pairs.shift, np.square(contrasts) @ noise)
+    return weights, deviations - shares @ deviations + _shrunk(correction, correction_noise)
+
+
+def _shrunk(values: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Keep the share of each vector that its noise does not explain."""
+    energy = np.square(values).sum(-1, keepdims=True)
+    return values * (1 - noise.sum(-1, keepdims=True) / (energy + 1e-30)).clip(min=0)

@@ -1,0 +1,159 @@
+"""The default way of drawing cells: each is edited as the source cells of its state were."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ntsc._cells import Cells, Matrix, stack
+from ntsc._modalities.steps import Editing, Goal, SourceMoments, SourceProfiles, Step, Variation
+from ntsc._network.base import Drawing, Edit, rows_by_label
+from ntsc._network.components import column_means
+from ntsc._network.control_noise import control_noise
+from ntsc._network.matching import Grouping, Pairs, match
+from ntsc._network.moves import Moves, decoded_shape
+from ntsc._network.requests import ArmMoments, EditRequest
+from ntsc._quantiles import BIN_CENTRES, QuantileMap, quantiles
+
+CHUNK_ENTRIES = 2**17
+"""Values that are edited at once, so that each pass over them stays in the processor's cache."""
+
+
+@dataclass(frozen=True)
+class StatewiseRecipe:
+    grouping: Grouping
+    moves: list[Moves | None]
+    steps: list[Step]
+    """One of each for each group."""
+
+
+class StatewiseDrawing(Drawing):
+    """Predicted cells are the real ones, edited by their modality."""
+
+    rounds = True
+    levels = BIN_CENTRES
+
+    def plan(self, request: EditRequest, moments: ArmMoments, editing: Editing, feature_keys: np.ndarray) -> Edit:
+        sample = request.sample
+        scores = self._scores(sample)
+        pairs = Pairs.of(request, self.parts, self.tuning)
+        grouping = Grouping.fit(
+            scores, np.flatnonzero(np.isin(self.parts.arm, request.before)), self.parts, self.tuning
+        )
+        state = grouping.states(scores)
+        members = [rows for _, rows in rows_by_label(grouping.group_of_state[state])]
+        counts = np.stack([np.bincount(state[rows], minlength=len(grouping.group_of_state)) for rows in members])
+        shares = counts.sum(1) / len(sample)
+        weights, deviations = match(pairs, self.parts, counts)
+
+        loadings = np.zeros((len(request.mean), 0), dtype=np.float32) if self.network is None else self.network.loadings
+        changes = request.change + (deviations @ loadings.T).astype(np.float32)
+        samples = [sample] if len(members) == 1 else [sample[rows] for rows in members]
+        starts = request.mean[None] if len(members) == 1 else np.stack([column_means(each.x) for each in samples])
+        change = np.clip(request.mean + shares @ changes, editing.floor, editing.ceiling) - request.mean
+        change = np.where(deviations.any(), change, request.change).astype(np.float32)
+        noise = self.tuning.noise_removal * control_noise(request, moments, self.tuning)
+        means = _bounded(starts + changes - noise, shares, editing)
+
+        sources = _source_moments(request, moments, self.tuning.most_sources)
+        profiles = self.parts.profile[pairs.before], self.parts.profile[pairs.after]
+        recipe = StatewiseRecipe(grouping, [], [])
+        for group, (cells, rows) in enumerate(zip(samples, members, strict=True)):
+            moves, variation = None, _no_variation(len(rows))
+            if self.tuning.network and len(pairs.source):
+                moves, variation = Moves.solve(
+                    scores[rows], cells.key, self.trained, self.parts, pairs, weights[group], self.levels, self.tuning
+                )
+            goal = Goal(
+                sample=cells,
+                variation=variation,
+                sampled_share=min(len(sample) / request.size, 1),
+                start=starts[group],
+                mean=means[group],
+                arm_mean=shares @ means,
+                sources=sources,
+                profiles=SourceProfiles(*profiles, weights[group], pairs.size),
+                loadings=loadings[:, : variation.move.shape[1]],
+                feature_keys=feature_keys,
+            )
+            recipe.moves.append(moves)
+            recipe.steps.append(editing.solve(goal, self.tuning))
+        return Edit(change, np.square(change - request.change), self._neurons(request, moments, scores), recipe)
+
+    def apply(self, edits: Mapping[int, Edit], cells: Cells, edit_of_cell: np.ndarray) -> tuple[Matrix, np.ndarray]:
+        unfamiliar = np.zeros(len(cells), dtype=bool)
+        if not len(cells):
+            return cells.x, unfamiliar
+        scores = self._scores(cells)
+        groups: list[tuple[np.ndarray, Moves | None, Step]] = []
+        for label, rows in rows_by_label(edit_of_cell):
+            recipe = edits[label].recipe
+            state = recipe.grouping.states(scores[rows])
+            unfamiliar[rows] = state == recipe.grouping.unfamiliar
+            for group, members in rows_by_label(recipe.grouping.group_of_state[state]):
+                groups.append((rows[members], recipe.moves[group], recipe.steps[group]))
+
+        decoded = self._decoded(scores, [(rows, moves) for rows, moves, _ in groups if moves is not None])
+        size = max(CHUNK_ENTRIES * len(cells) // max(cells.x.size, 1), 1)
+        edited = []
+        for members, moves, step in groups:
+            for rows in np.array_split(members, -(-len(members) // size)):
+                variation = _no_variation(len(rows))
+                if moves is not None:
+                    variation = moves.variation(scores[rows], decoded[rows], cells.key[rows])
+                edited.append(step(cells[rows], variation))
+        return stack(edited)[np.argsort(np.concatenate([rows for rows, _, _ in groups]))], unfamiliar
+
+    def _scores(self, cells: Cells) -> np.ndarray:
+        return np.zeros((len(cells), 0), dtype=np.float32) if self.network is None else self.network.project(cells.x)
+
+    def _decoded(self, scores: np.ndarray, groups: list[tuple[np.ndarray, Moves]]) -> np.ndarray:
+        """What its neuron map does to each cell. All groups pass through the network together."""
+        if not groups:
+            return scores
+        codes = self.trained.encode(scores)
+        shifts = np.zeros_like(codes)
+        mean_shifts = np.zeros_like(codes)
+        for rows, moves in groups:
+            shifts[rows] = moves.neuron_map.shift(codes[rows])
+            mean_shifts[rows] = moves.neuron_map.shifts.mean(0)
+        return decoded_shape(self.trained, codes, shifts, mean_shifts)
+
+    def _neurons(self, request: EditRequest, moments: ArmMoments, scores: np.ndarray) -> dict[str, np.ndarray] | None:
+        if self.network is None or not len(request.before):
+            return None
+        own = quantiles(self.network.encode(scores), self.levels)
+        heaviest = np.argsort(-request.weights, kind="stable")[: self.tuning.most_sources]
+        weights = request.weights[heaviest]
+        arms = np.concatenate([request.before[heaviest], request.after[heaviest]])
+        before, after = np.split(self._neurons_of(arms, moments, own), 2)
+        shares = weights / max(weights.sum(), 1e-30)
+        shifts = np.tensordot(weights, after - before, 1)
+        own_map = QuantileMap(own, np.sort(own + shifts, axis=0).astype(np.float32) - own)
+        return self._neuron_tables(np.tensordot(shares, before, 1), np.tensordot(shares, after, 1), own_map)
+
+
+def _no_variation(count: int) -> Variation:
+    nothing = np.zeros((count, 0), dtype=np.float32)
+    return Variation(nothing, nothing)
+
+
+def _bounded(means: np.ndarray, shares: np.ndarray, editing: Editing) -> np.ndarray:
+    """Keep each group's means within the modality's range, and the arm's mean as it is, as far as that can be."""
+    bounded = means.clip(editing.floor, editing.ceiling)
+    if len(means) > 1 and np.isfinite(editing.floor):
+        height = bounded - editing.floor
+        kept = (shares @ means - editing.floor).clip(min=0) / (shares @ height).clip(min=1e-30)
+        bounded = editing.floor + height * kept.clip(max=1)
+    return bounded.astype(np.float32)
+
+
+def _source_moments(request: EditRequest, moments: ArmMoments, most: int) -> SourceMoments | None:
+    if not request.weights.sum() > 0:
+        return None
+    heaviest = np.argsort(-request.weights, kind="stable")[:most]
+    shares = (request.weights[heaviest] / request.weights[heaviest].sum()).astype(np.float32)
+    mean = moments.mean[request.after[heaviest]]
+    variance = shares @ moments.variance[request.after[heaviest]]
+    before = shares @ moments.variance[request.before[heaviest]]
+    return SourceMoments(shares @ mean, shares @ np.square(mean) + variance, before, variance)
