@@ -1,12 +1,11 @@
 """Which of the sources' cells each cell of a query responds like."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from ntsc._network.parts import Parts
 from ntsc._network.requests import EditRequest
-from ntsc._network.states import merge_clusters
 from ntsc._tuning.drawing import DrawingTuning
 
 STRANGER = 0.02
@@ -18,9 +17,8 @@ class Pairs:
     """The states that a source has both before and after the treatment, a row for each."""
 
     source: np.ndarray
-    before: np.ndarray
-    after: np.ndarray
-    """Rows of `Parts`."""
+    before: Parts
+    after: Parts
     weight: np.ndarray
     """Of the whole source."""
     share: np.ndarray
@@ -54,63 +52,31 @@ class Pairs:
         weight = weight * min(request.weights.sum() / max(weight @ share, 1e-30), 4)
         size = 1 / (1 / parts.size[before] + 1 / parts.size[after])
         shift = parts.centre[after] - parts.centre[before]
-        return cls(source, before, after, weight, share, size, shift, source_shifts[source])
+        return cls(source, parts[before], parts[after], weight, share, size, shift, source_shifts[source])
 
     def within_sources(self, values: np.ndarray) -> np.ndarray:
         """For each pair, the sum of `values` over the pairs of its source."""
         return values @ (self.source[:, None] == self.source)
 
 
-@dataclass(frozen=True)
-class Grouping:
-    """Sorts a query's cells by the state of the sources that is nearest, into groups that a gap divides."""
-
-    centres: np.ndarray
-    limits: np.ndarray
-    """The squared distance from each centre beyond which a cell is unlike its cells."""
-    state: np.ndarray
-    group_of_state: np.ndarray
-    """The last state is that of the unfamiliar cells."""
-
-    @classmethod
-    def fit(cls, scores: np.ndarray, rows: np.ndarray, parts: Parts, tuning: DrawingTuning) -> "Grouping":
-        """Group the cells `scores` by the parts `rows`."""
-        count = parts.state.max(initial=0) + 2
-        limits = tuning.unfamiliar_distance * parts.reach[rows]
-        grouping = cls(parts.centre[rows], limits, parts.state[rows], np.zeros(count, dtype=np.intp))
-        if not (len(rows) and tuning.network and tuning.statewise):
-            return grouping
-        return replace(grouping, group_of_state=merge_clusters(scores, grouping.states(scores), count, tuning.states))
-
-    def states(self, scores: np.ndarray) -> np.ndarray:
-        if not len(self.centres):
-            return np.zeros(len(scores), dtype=np.intp)
-        scores = scores.astype(np.float64)
-        centres = self.centres.astype(np.float64)
-        distances = np.square(scores).sum(1)[:, None] - 2 * scores @ centres.T + np.square(centres).sum(1)
-        familiar = (distances <= self.limits).any(1)
-        return np.where(familiar, self.state[distances.argmin(1)], self.unfamiliar)
-
-    @property
-    def unfamiliar(self) -> int:
-        return len(self.group_of_state) - 1
-
-
-def match(pairs: Pairs, parts: Parts, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def match(pairs: Pairs, states: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Each group's weights on the pairs, and how its shift differs from the sources' mean shift.
 
-    `counts` holds the query's cells, as groups by states. Within a source, a group follows the states that it shares
-    with it. Between sources, the weights only tell the groups apart: their mean is the estimator's business.
+    `states` holds the sources' state that each cell of each group is like, or -1. Within a source, a group follows the
+    states that it shares with it. Between sources, the weights only tell the groups apart: their mean is the
+    estimator's business.
     """
-    shares = counts.sum(1) / counts.sum()
-    own = (counts / counts.sum(1, keepdims=True))[:, parts.state[pairs.before]]
-    within = own + STRANGER * pairs.share
+    sizes = np.array([len(each) for each in states])
+    shares = sizes / sizes.sum()
+    own = np.array([(each[:, None] == pairs.before.state).mean(0) for each in states])
+    stranger = STRANGER + np.array([[(each < 0).mean()] for each in states])
+    within = own + stranger * pairs.share
     within /= pairs.within_sources(within)
-    overlap = pairs.within_sources(own * pairs.share) + STRANGER
+    overlap = pairs.within_sources(own * pairs.share) + stranger
     weights = pairs.weight * within * overlap / (shares @ overlap)
     weights *= (pairs.weight @ pairs.share) / weights.sum(1, keepdims=True).clip(min=1e-30)
 
-    variances = np.diagonal(parts.covariance[pairs.before] + parts.covariance[pairs.after], axis1=1, axis2=2)
+    variances = np.diagonal(pairs.before.covariance + pairs.after.covariance, axis1=1, axis2=2)
     noise = variances / (2 * pairs.size[:, None])
     mean_weights = shares @ (pairs.weight * within)
     as_sources = pairs.weight * pairs.share

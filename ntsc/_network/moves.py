@@ -8,8 +8,7 @@ from ntsc._modalities.draws import normal
 from ntsc._modalities.steps import Variation, expand
 from ntsc._network.matching import Pairs
 from ntsc._network.network import Network
-from ntsc._network.parts import Parts
-from ntsc._quantiles import QuantileMap, quantiles
+from ntsc._quantiles import BIN_CENTRES, QuantileMap, quantiles
 from ntsc._tuning.drawing import DrawingTuning
 
 RESPONDING = 8
@@ -32,21 +31,17 @@ class Moves:
         scores: np.ndarray,
         keys: np.ndarray,
         network: Network,
-        parts: Parts,
         pairs: Pairs,
         weights: np.ndarray,
-        levels: np.ndarray,
         tuning: DrawingTuning,
     ) -> tuple["Moves", Variation]:
         codes = network.encode(scores)
-        knots = quantiles(codes, levels)
-        by_rank = parts.neurons[pairs.after] - parts.neurons[pairs.before]
+        knots = quantiles(codes, BIN_CENTRES)
+        by_rank = pairs.after.neurons - pairs.before.neurons
         shifts = np.tensordot(weights, by_rank, 1)
         # What is left of a neuron's shifts beyond their mean is mostly noise, unless it stands well out from that.
         shape = shifts - shifts.mean(0)
-        noise = (
-            (np.square(weights) / pairs.size) @ (parts.neurons[pairs.after] + parts.neurons[pairs.before]).var(1) / 4
-        )
+        noise = (np.square(weights) / pairs.size) @ (pairs.after.neurons + pairs.before.neurons).var(1) / 4
         shifts = shifts - shape * (2 * noise / (shape.var(0) + 1e-30)).clip(max=1)
         neuron_map = QuantileMap(knots, (np.maximum.accumulate(knots + shifts, axis=0) - knots).astype(np.float32))
 
@@ -54,7 +49,7 @@ class Moves:
         centre = scores.mean(0)
         moved = scores - centre + tuning.neuron_maps * (decoded - decoded.mean(0))
         produced = (moved.T @ moved - (scores - centre).T @ (scores - centre)) / max(len(scores) - 1, 1)
-        factors = np.sqrt(tuning.covariation) * _new_factors(parts, pairs, weights, produced)
+        factors = np.sqrt(tuning.covariation) * _new_factors(pairs, weights, produced)
         mean_move = tuning.neuron_maps * decoded.mean(0) + _drawn(keys, factors).mean(0)
         moves = cls(neuron_map, tuning.neuron_maps, centre, mean_move, factors)
         return moves, moves.variation(scores, decoded, keys)
@@ -74,10 +69,10 @@ def _drawn(keys: np.ndarray, factors: np.ndarray) -> np.ndarray:
     return expand(normal(keys, factors.shape[1], RESPONDING), factors)
 
 
-def _new_factors(parts: Parts, pairs: Pairs, weights: np.ndarray, produced: np.ndarray) -> np.ndarray:
+def _new_factors(pairs: Pairs, weights: np.ndarray, produced: np.ndarray) -> np.ndarray:
     """Factors of the covariance that the sources gained, beyond `produced` and beyond what chance would show."""
-    before = parts.covariance[pairs.before].astype(np.float64)
-    after = parts.covariance[pairs.after].astype(np.float64)
+    before = pairs.before.covariance.astype(np.float64)
+    after = pairs.after.covariance.astype(np.float64)
     gains, directions = np.linalg.eigh(np.tensordot(weights, after - before, 1) - produced)
     pooled = (before + after) / 2
     along = ((pooled @ directions) * directions).sum(1)

@@ -7,7 +7,7 @@ import torch
 
 from ntsc._modalities.steps import Editing
 from ntsc._network.requests import TrainingCells
-from ntsc._network.states import Displacement, Mixture, merge_clusters
+from ntsc._network.states import Displacement, Mixture, leading_directions, merge_clusters
 from ntsc._quantiles import quantiles
 from ntsc._tuning.drawing import StateTuning
 
@@ -73,6 +73,9 @@ class Parts:
     def arrays(self) -> dict[str, np.ndarray]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
+    def __getitem__(self, rows: np.ndarray) -> "Parts":
+        return Parts(**{name: table[rows] for name, table in self.arrays().items()})
+
     def of_arm(self, arm: int) -> np.ndarray:
         return np.arange(*np.searchsorted(self.arm, [arm, arm + 1]))
 
@@ -82,11 +85,12 @@ def find_states(training: TrainingCells, scores: np.ndarray, seed: int, tuning: 
     sizes = np.diff(training.starts)
     is_control = training.control_of < 0
     state = np.zeros(len(scores), dtype=np.int64)
-    leading = torch.tensor(_leading(scores, np.repeat(is_control & training.trainable, sizes), tuning), device="cpu")
-    pool = leading[np.repeat(is_control & training.trainable, sizes)]
-    if len(pool) < 2 * tuning.least_cells:
+    pooled = np.flatnonzero(np.repeat(is_control & training.trainable, sizes))
+    if len(pooled) < 2 * tuning.least_cells:
         return state
-    pool = pool[:: len(pool) // (200 * tuning.most_clusters) + 1]
+    pooled = pooled[:: len(pooled) // tuning.most_cells + 1]
+    leading = torch.as_tensor(scores @ leading_directions(scores[pooled], tuning.components), device="cpu")
+    pool = leading[pooled]
     mixture = Mixture.fit(pool, torch.Generator().manual_seed(seed), tuning)
     state_of_cluster = merge_clusters(pool.numpy(), mixture.likeliest(pool), len(mixture.shares), tuning)
     if not state_of_cluster.any():
@@ -106,14 +110,6 @@ def find_states(training: TrainingCells, scores: np.ndarray, seed: int, tuning: 
             else:
                 state[rows] = own_states[Displacement.fit(own, leading[rows], tuning).treated.likeliest(leading[rows])]
     return state
-
-
-def _leading(scores: np.ndarray, fitted: np.ndarray, tuning: StateTuning) -> np.ndarray:
-    """The scores along the directions in which the cells `fitted` vary most."""
-    if fitted.sum() < 2 or scores.shape[1] <= tuning.components:
-        return scores
-    directions = np.linalg.eigh(np.cov(scores[fitted].T))[1][:, -tuning.components :]
-    return (scores @ directions).astype(np.float32)
 
 
 def _states_within(

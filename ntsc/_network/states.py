@@ -118,6 +118,12 @@ class Displacement:
         return self._of(controls, shares / shares.sum(), shifts)
 
 
+def leading_directions(scores: np.ndarray, count: int) -> np.ndarray:
+    """The `count` directions in which these few scores vary most."""
+    centred = scores - scores.mean(0)
+    return np.linalg.eigh(centred.T @ centred)[1][:, -count:]
+
+
 def merge_clusters(cells: np.ndarray, cluster: np.ndarray, count: int, tuning: StateTuning) -> np.ndarray:
     """The state of each of `count` clusters. Those that are small, or that no gap divides, are joined."""
     state = np.arange(count)

@@ -10,7 +10,8 @@ from ntsc._modalities.steps import Editing, Goal, SourceMoments, SourceProfiles,
 from ntsc._network.base import Drawing, Edit, rows_by_label
 from ntsc._network.components import column_means
 from ntsc._network.control_noise import control_noise
-from ntsc._network.matching import Grouping, Pairs, match
+from ntsc._network.grouping import Grouping, Likeness
+from ntsc._network.matching import Pairs, match
 from ntsc._network.moves import Moves, decoded_shape
 from ntsc._network.requests import ArmMoments, EditRequest
 from ntsc._quantiles import BIN_CENTRES, QuantileMap, quantiles
@@ -20,11 +21,18 @@ CHUNK_ENTRIES = 2**17
 
 
 @dataclass(frozen=True)
+class GroupEdit:
+    """The edit of a query's cells of one state."""
+
+    likeness: Likeness
+    moves: Moves | None
+    step: Step
+
+
+@dataclass(frozen=True)
 class StatewiseRecipe:
     grouping: Grouping
-    moves: list[Moves | None]
-    steps: list[Step]
-    """One of each for each group."""
+    groups: list[GroupEdit]
 
 
 class StatewiseDrawing(Drawing):
@@ -37,33 +45,34 @@ class StatewiseDrawing(Drawing):
         sample = request.sample
         scores = self._scores(sample)
         pairs = Pairs.of(request, self.parts, self.tuning)
-        grouping = Grouping.fit(
-            scores, np.flatnonzero(np.isin(self.parts.arm, request.before)), self.parts, self.tuning
-        )
-        state = grouping.states(scores)
-        members = [rows for _, rows in rows_by_label(grouping.group_of_state[state])]
-        counts = np.stack([np.bincount(state[rows], minlength=len(grouping.group_of_state)) for rows in members])
-        shares = counts.sum(1) / len(sample)
-        weights, deviations = match(pairs, self.parts, counts)
-
-        loadings = np.zeros((len(request.mean), 0), dtype=np.float32) if self.network is None else self.network.loadings
-        changes = request.change + (deviations @ loadings.T).astype(np.float32)
+        uses_network = self.tuning.network and len(pairs.source) > 0
+        grouping = Grouping.single(scores)
+        if uses_network and self.tuning.statewise:
+            grouping = Grouping.fit(scores, self.tuning.states)
+        members = [rows for _, rows in rows_by_label(grouping(scores))]
         samples = [sample] if len(members) == 1 else [sample[rows] for rows in members]
-        starts = request.mean[None] if len(members) == 1 else np.stack([column_means(each.x) for each in samples])
-        change = np.clip(request.mean + shares @ changes, editing.floor, editing.ceiling) - request.mean
-        change = np.where(deviations.any(), change, request.change).astype(np.float32)
+        starts = np.stack([column_means(cells.x) for cells in samples])
+        shares = np.array([len(rows) / len(sample) for rows in members])
+
+        likeness = Likeness.to(request.before, self.parts, self.tuning)
+        likenesses = [likeness.of_group(*group, self.network) for group in zip(samples, starts, strict=True)]
+        states = [each(scores[rows]) for each, rows in zip(likenesses, members, strict=True)]
+        weights, deviations = match(pairs, states)
+        loadings = np.zeros((len(request.mean), 0), dtype=np.float32) if self.network is None else self.network.loadings
+        changes = request.change + deviations.astype(np.float32) @ loadings.T
+        if len(members) == 1:
+            starts = request.mean[None]
         noise = self.tuning.noise_removal * control_noise(request, moments, self.tuning)
         means = _bounded(starts + changes - noise, shares, editing)
 
         sources = _source_moments(request, moments, self.tuning.most_sources)
-        profiles = self.parts.profile[pairs.before], self.parts.profile[pairs.after]
-        recipe = StatewiseRecipe(grouping, [], [])
-        for group, (cells, rows) in enumerate(zip(samples, members, strict=True)):
-            moves, variation = None, _no_variation(len(rows))
-            if self.tuning.network and len(pairs.source):
-                moves, variation = Moves.solve(
-                    scores[rows], cells.key, self.trained, self.parts, pairs, weights[group], self.levels, self.tuning
-                )
+        groups = []
+        for group, cells in enumerate(samples):
+            moves = None
+            variation = _no_variation(len(cells))
+            if uses_network:
+                own = scores[members[group]]
+                moves, variation = Moves.solve(own, cells.key, self.trained, pairs, weights[group], self.tuning)
             goal = Goal(
                 sample=cells,
                 variation=variation,
@@ -72,37 +81,40 @@ class StatewiseDrawing(Drawing):
                 mean=means[group],
                 arm_mean=shares @ means,
                 sources=sources,
-                profiles=SourceProfiles(*profiles, weights[group], pairs.size),
+                profiles=SourceProfiles(pairs.before.profile, pairs.after.profile, weights[group], pairs.size),
                 loadings=loadings[:, : variation.move.shape[1]],
                 feature_keys=feature_keys,
             )
-            recipe.moves.append(moves)
-            recipe.steps.append(editing.solve(goal, self.tuning))
-        return Edit(change, np.square(change - request.change), self._neurons(request, moments, scores), recipe)
+            groups.append(GroupEdit(likenesses[group], moves, editing.solve(goal, self.tuning)))
+
+        change = request.change
+        if (shares @ deviations).round(9).any():
+            change = (request.mean + shares @ changes).clip(editing.floor, editing.ceiling) - request.mean
+        neurons = self._neurons(request, moments, scores)
+        correction = (change - request.change).astype(np.float32)
+        return Edit(request.change + correction, np.square(correction), neurons, StatewiseRecipe(grouping, groups))
 
     def apply(self, edits: Mapping[int, Edit], cells: Cells, edit_of_cell: np.ndarray) -> tuple[Matrix, np.ndarray]:
         unfamiliar = np.zeros(len(cells), dtype=bool)
         if not len(cells):
             return cells.x, unfamiliar
         scores = self._scores(cells)
-        groups: list[tuple[np.ndarray, Moves | None, Step]] = []
+        groups: list[tuple[np.ndarray, GroupEdit]] = []
         for label, rows in rows_by_label(edit_of_cell):
             recipe = edits[label].recipe
-            state = recipe.grouping.states(scores[rows])
-            unfamiliar[rows] = state == recipe.grouping.unfamiliar
-            for group, members in rows_by_label(recipe.grouping.group_of_state[state]):
-                groups.append((rows[members], recipe.moves[group], recipe.steps[group]))
+            groups += [(rows[own], recipe.groups[each]) for each, own in rows_by_label(recipe.grouping(scores[rows]))]
 
-        decoded = self._decoded(scores, [(rows, moves) for rows, moves, _ in groups if moves is not None])
+        decoded = self._decoded(scores, [(rows, edit.moves) for rows, edit in groups if edit.moves is not None])
         size = max(CHUNK_ENTRIES * len(cells) // max(cells.x.size, 1), 1)
         edited = []
-        for members, moves, step in groups:
+        for members, edit in groups:
+            unfamiliar[members] = edit.likeness(scores[members]) < 0
             for rows in np.array_split(members, -(-len(members) // size)):
                 variation = _no_variation(len(rows))
-                if moves is not None:
-                    variation = moves.variation(scores[rows], decoded[rows], cells.key[rows])
-                edited.append(step(cells[rows], variation))
-        return stack(edited)[np.argsort(np.concatenate([rows for rows, _, _ in groups]))], unfamiliar
+                if edit.moves is not None:
+                    variation = edit.moves.variation(scores[rows], decoded[rows], cells.key[rows])
+                edited.append(edit.step(cells[rows], variation))
+        return stack(edited)[np.argsort(np.concatenate([rows for rows, _ in groups]))], unfamiliar
 
     def _scores(self, cells: Cells) -> np.ndarray:
         return np.zeros((len(cells), 0), dtype=np.float32) if self.network is None else self.network.project(cells.x)

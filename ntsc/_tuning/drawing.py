@@ -13,6 +13,8 @@ class StateTuning:
     """Fewer cells give a cluster's centre no more surely than chance would."""
     most_clusters: int = 20
     """Enough for the types of a tissue, with several clusters to follow a long one."""
+    most_cells: int = 4096
+    """More would place the clusters no better."""
     rounds: int = 20
     """Of expectation-maximisation, which has settled by then."""
     diffusion_steps: int = 32

@@ -1,0 +1,81 @@
+"""Sorting a query's cells into groups of one state, and finding the sources' cells that each is like."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+
+from ntsc._cells import Cells
+from ntsc._network.network import Network
+from ntsc._network.parts import Parts
+from ntsc._network.states import Mixture, leading_directions, merge_clusters
+from ntsc._tuning.drawing import DrawingTuning, StateTuning
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """The query's own clusters, joined into groups that a gap divides."""
+
+    centres: np.ndarray
+    group_of_cluster: np.ndarray
+
+    @classmethod
+    def single(cls, scores: np.ndarray) -> "Grouping":
+        return cls(scores.mean(0, keepdims=True), np.zeros(1, dtype=np.intp))
+
+    @classmethod
+    def fit(cls, scores: np.ndarray, tuning: StateTuning) -> "Grouping":
+        if len(scores) < 2 * tuning.least_cells:
+            return cls.single(scores)
+        scores = scores[: tuning.most_cells]
+        directions = leading_directions(scores, tuning.components)
+        leading = scores @ directions
+        mixture = Mixture.fit(torch.as_tensor(leading, device="cpu"), torch.Generator().manual_seed(0), tuning)
+        centres = mixture.centres.numpy() @ directions.T
+        cluster = squared_distances(scores, centres).argmin(1)
+        occupied, cluster = np.unique(cluster, return_inverse=True)
+        groups = merge_clusters(leading, cluster, len(occupied), tuning)
+        return cls(centres[occupied], groups) if groups.any() else cls.single(scores)
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        return self.group_of_cluster[squared_distances(scores, self.centres).argmin(1)]
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """Finds the state of the sources that a cell of one group is nearest to."""
+
+    centres: np.ndarray
+    limits: np.ndarray
+    """The squared distance from each centre beyond which a cell is unlike its cells."""
+    states: np.ndarray
+
+    @classmethod
+    def to(cls, arms: np.ndarray, parts: Parts, tuning: DrawingTuning) -> "Likeness":
+        rows = np.flatnonzero(np.isin(parts.arm, arms))
+        return cls(parts.centre[rows], tuning.unfamiliar_distance * parts.reach[rows], parts.state[rows])
+
+    def of_group(self, cells: Cells, mean: np.ndarray, network: Network | None) -> "Likeness":
+        """Count against each of `cells` how far their `mean` lies outside the components."""
+        if network is None:
+            return self
+        x = cells.x
+        deviation = (mean - network.centre.cpu().numpy()).astype(np.float64)
+        outside = deviation @ deviation - np.square(deviation @ network.loadings).sum()
+        energy = np.square(x.data if sp.issparse(x) else x, dtype=np.float64).sum() / x.shape[0]
+        noise = (energy - np.square(mean, dtype=np.float64).sum()) / max(x.shape[0] - 1, 1)
+        return replace(self, limits=self.limits - max(outside - noise, 0))
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        """Each cell's state, or -1 where it is unlike all. Without described sources, none is held to be unlike."""
+        if not len(self.centres):
+            return np.zeros(len(scores), dtype=np.intp)
+        distances = squared_distances(scores, self.centres)
+        return np.where((distances <= self.limits).any(1), self.states[distances.argmin(1)], -1)
+
+
+def squared_distances(scores: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    scores = scores.astype(np.float64)
+    centres = centres.astype(np.float64)
+    return np.square(scores).sum(1)[:, None] - 2 * scores @ centres.T + np.square(centres).sum(1)
