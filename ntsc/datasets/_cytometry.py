@@ -42,22 +42,30 @@ def _read_cells(path: Path, sample_sheet: PathLike | pd.DataFrame | None = None)
 def _read_table_of_cells(path: Path) -> AnnData:
     table = read_table(path).drop(columns="index", errors="ignore")
     table = table.rename(columns=lambda name: column_name(name) if column_name(name) in _LABEL_COLUMNS else name)
-    is_label = table.columns.isin(_LABEL_COLUMNS)
+    is_label = table.columns.isin(_LABEL_COLUMNS) | np.array([_is_text(column) for _, column in table.items()], bool)
     values = table.loc[:, ~is_label]
     for name, column in values.items():
         numeric = pd.api.types.is_numeric_dtype(column)
         if not (valid := np.isfinite(column) if numeric else column.map(str).map(is_number)).all():
             found = "no number" if numeric else repr(column[valid.idxmin()])
             raise ValueError(
-                f"Row {valid.idxmin()} of '{path.name}' has {found} for {name!r}. Correct it, or remove the row or the "
-                f"column: all columns but {listed(_LABEL_COLUMNS)} must be numbers."
+                f"Row {valid.idxmin()} of '{path.name}' has {found} for {name!r}. "
+                "Correct it, or remove the row or the column."
             )
+    if not values.shape[1]:
+        raise ValueError(
+            f"'{path.name}' has no column of numbers, only {listed(table.columns)}. Each marker needs one."
+        )
     var = panel_of(list(values), [""] * values.shape[1]).set_axis(values.columns)[["kind"]].copy()
     var[DEFAULT_MASK] = var["kind"] == "marker"
     obs = pd.DataFrame(index=pd.RangeIndex(len(table)).astype(str))
     for name, column in table.loc[:, is_label].items():
         obs[name] = distinct_labels(column, f"'{path.name}'").array
     return AnnData(values.to_numpy(np.float32), obs=obs, var=var)
+
+
+def _is_text(column: pd.Series) -> bool:
+    return not pd.api.types.is_numeric_dtype(column) and not any(map(is_number, column.dropna().unique()))
 
 
 def bodenmiller_bcrxl(*, path: PathLike | None = None, populations: PathLike | None = None) -> AnnData:

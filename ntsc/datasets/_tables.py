@@ -39,6 +39,8 @@ def read_table(path: PathLike) -> pd.DataFrame:
     below_table = (only_notes & blank.all(axis=1)).cummax()
     repeats_header = table.eq(list(table.columns)).all(axis=1)
     table = table[~(blank.all(axis=1) | below_table | repeats_header)]
+    if len(table) and any(str(value).lower().rstrip(":") in ("total", "grand total") for value in table.iloc[-1, :2]):
+        table = table.iloc[:-1]
     table = named_columns(table.set_axis([table.columns[0] or "index", *table.columns[1:]], axis=1), f"'{path.name}'")
     if "index" in table and table["index"].eq("").all():
         del table["index"]

@@ -14,6 +14,7 @@ FORMS = {
     "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "title and notes": lambda text: f"Plate 1, March\n\n{text}\nExported today\n",
     "empty rows and columns": lambda text: "," + text.replace("\n", ",,\n,,,\n,"),
+    "total": lambda text: text + "Total,,1,2\n",
     "header twice": lambda text: text + text.partition("\n")[0],
 }
 
@@ -36,6 +37,12 @@ def test_tables_as_people_save_them(tmp_path, form, n):
     adata = saucie_dengue(path=path)
     np.testing.assert_array_equal(adata.X, cells(n)[["CD3", "pS6"]])
     assert adata.obs[["condition", "patient"]].iloc[1].tolist() == ["dengue", "007"]
+
+
+def test_further_text_becomes_labels(tmp_path):
+    adata = saucie_dengue(path=saved(tmp_path, cells(4).assign(Remarks="checked").to_csv()))
+    assert list(adata.var_names) == ["CD3", "pS6"]
+    assert set(adata.obs["Remarks"]) == {"checked"}
 
 
 def test_row_names_workbooks_and_single_columns(tmp_path):
