@@ -61,7 +61,7 @@ def threads_for_blocks() -> Iterator[None]:
     with _process.lock:
         token = _cores.set(max(_cores.get(), torch.get_num_threads()))
     try:
-        with torch_threads(1), _one_blas_thread(), torch_defaults():
+        with torch_threads(1), _one_blas_thread(), _own_settings():
             yield
     finally:
         _cores.reset(token)
@@ -85,7 +85,7 @@ def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> Itera
     with _pool(count) as pool:
         waiting: deque[Future[Result]] = deque()
         for item in items:
-            waiting.append(pool.submit(torch_defaults()(work), item))
+            waiting.append(pool.submit(_own_settings()(work), item))
             if len(waiting) > count:
                 yield waiting.popleft().result()
         while waiting:
@@ -102,7 +102,7 @@ def second_thread() -> Iterator[Runner]:
     """Like `in_turn`, with all but the first call in a thread that is kept, for calls too short to start one for."""
 
     def run(calls: Sequence[Callable[[], None]]) -> None:
-        others = [pool.submit(torch_defaults()(call)) for call in calls[1:]]
+        others = [pool.submit(_own_settings()(call)) for call in calls[1:]]
         calls[0]()
         for other in others:
             other.result()
@@ -128,6 +128,13 @@ def _set_own_threads(count: int) -> int:
     return before
 
 
+@contextmanager
+def _own_settings() -> Iterator[None]:
+    """What each thread must set for itself."""
+    with _blas().limit(limits=1), torch_defaults():
+        yield
+
+
 @cache
 def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
@@ -135,10 +142,13 @@ def _blas() -> ThreadpoolController:
 
 @contextmanager
 def _one_blas_thread() -> Iterator[None]:
-    """BLAS has one setting for the process, so the first call to start lowers it and the last to end restores it."""
+    """Most builds of BLAS have one setting for the process: the first call lowers it, and the last restores it."""
     with _process.lock:
         if not _process.calls:
-            _process.blas_limit.enter_context(_blas().limit(limits=1))
+            # threadpoolctl lets only the thread that set a limit lift it, and the last call may be in another.
+            keeper = _process.blas_limit.enter_context(ThreadPoolExecutor(1))
+            limit = keeper.submit(_blas().limit, limits=1).result()
+            _process.blas_limit.callback(keeper.submit, limit.__exit__, None, None, None)
         _process.calls += 1
     try:
         yield

@@ -27,3 +27,16 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: bash .ci/run
+
+  lowest:
+    name: lowest declared versions
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install uv
+      - run: uv venv && uv pip install --resolution lowest-direct --editable ".[test]"
+      - run: .venv/bin/pytest -n 2

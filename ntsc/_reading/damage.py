@@ -70,26 +70,26 @@ def checked_pointers(group: Any) -> np.ndarray:
     with decoding(where):
         by_columns = "csc" in group.attrs.get("encoding-type", group.attrs.get("h5sparse_format"))
         shape = group.attrs.get("shape", group.attrs.get("h5sparse_shape"))
+        n_rows, n_columns = shape[::-1] if by_columns else shape
         arrays = {name: group[name] for name in ("indptr", "indices", "data")}
         absent = {name: _absent_chunks(array) for name, array in arrays.items()}
         pointers = arrays["indptr"][...].astype(np.int64)
+    n_values = arrays["data"].shape[0]
     for name, array in arrays.items():
         for (start,), (stop,) in absent[name]:
-            if not _may_be_zeros(name, start, stop, pointers, arrays["data"].shape[0]):
+            if name == "data":
+                may_be_zeros = stop - start <= CHANCE_ZEROS
+            elif name == "indices":
+                # Column 0 comes once in a row.
+                may_be_zeros = np.isin(np.arange(start + 1, stop), pointers).all()
+            else:
+                # Pointers are 0 before the first value, and no row is longer than the matrix is wide.
+                is_whole = pointers[-1] == n_values and np.diff(pointers).max(initial=0) <= n_columns
+                may_be_zeros = is_whole and not pointers[:start].any()
+            if not may_be_zeros:
                 raise DamageError(describe(array), f"the chunk with entries {start:,} to {stop:,} is missing")
-    check_pointers(pointers, shape[int(by_columns)], arrays["indices"].shape[0], arrays["data"].shape[0], where)
+    check_pointers(pointers, n_rows, arrays["indices"].shape[0], n_values, where)
     return pointers
-
-
-def _may_be_zeros(name: str, start: int, stop: int, pointers: np.ndarray, n_values: int) -> bool:
-    if name == "data":
-        return stop - start <= CHANCE_ZEROS
-    if name == "indices":
-        # Column 0 comes once in a row.
-        return bool(np.isin(np.arange(start + 1, stop), pointers).all())
-    # Pointers are zero only before the first value, and the row after them is then no longer than any other.
-    lengths = np.diff(pointers[stop - 1 :])
-    return not n_values or (start == 0 and len(lengths) > 1 and lengths[0] <= 2 * lengths[1:].max())
 
 
 def check_dense(array: Any) -> None:

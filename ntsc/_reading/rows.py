@@ -1,5 +1,6 @@
 """Reading chosen rows of a matrix, checked as they are read. There is one reader for each way of storing it."""
 
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any, Protocol
 
@@ -43,10 +44,11 @@ def row_reader(adata: AnnData, layer: str | None, *, use_raw: bool = False) -> R
         raise ValueError(f"{name} must hold real numbers, not {x.dtype}. Convert it with .astype('float32').")
     if not adata.is_view:
         return _reader_of(x, name)
-    columns = slice(None) if use_raw else adata._vidx
+    indices = (adata._oidx, slice(None) if use_raw else adata._vidx)
+    rows, columns = (each if isinstance(each, slice) else np.asarray(each) for each in indices)
     if hasattr(x, "to_delayed"):
-        return DaskRows(x[adata._oidx][:, columns], name)
-    return SubsetRows(_reader_of(x, name), adata._oidx, columns)
+        return DaskRows(x[rows][:, columns], name)
+    return SubsetRows(_reader_of(x, name), rows, columns)
 
 
 def matrix_name(layer: str | None, *, use_raw: bool) -> str:
@@ -211,6 +213,13 @@ class JoinedRows(CSRDataset):
 
     def to_memory(self) -> Matrix:
         return self[:]
+
+
+# AnnData.to_memory has no public way to learn of a matrix, and ntsc itself does not need it to.
+with suppress(ImportError):
+    from anndata._core.file_backing import to_memory
+
+    to_memory.register(JoinedRows, lambda x, **_: x.to_memory())
 
 
 def _consecutive(rows: np.ndarray) -> bool:

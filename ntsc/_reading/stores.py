@@ -50,16 +50,17 @@ def open_backed(path: PathLike, modality: str | None = None) -> AnnData:
     try:
         # Consolidated metadata would hide a missing array, and goes stale when a store is edited.
         root: Any = zarr.open_group(path, mode="r", use_consolidated=False) if path.is_dir() else h5py.File(path, "r")
-        modalities = _open_modalities(root) if "mod" in root else {}
-        adata = _open_annotations(root) if modalities else _open_anndata(root, path)
+        modalities = _open_modalities(root["mod"]) if "mod" in root else {}
+        obs, uns = _read_annotations(root) if modalities else (None, {})
+        adata = None if modalities else _open_anndata(root, path)
     except MemoryError:
         raise
     except Exception as error:
         raise ValueError(f"'{path}' is not a whole .h5ad or .h5mu file or zarr store ({error}).") from error
-    if modality is not None and not modalities:
+    if adata is None:
+        adata = _choose(modalities, modality, obs, uns)
+    elif modality is not None:
         raise ValueError(f"'{path}' holds one AnnData, so it has no modality {modality!r}.")
-    if modalities:
-        adata = _choose(modalities, modality, *adata)
     # For `sources_of`, which could not tell from matrices that were loaded.
     adata._opened_from = path
     return adata
@@ -68,7 +69,7 @@ def open_backed(path: PathLike, modality: str | None = None) -> AnnData:
 def _open_anndata(group: Any, path: Path | None = None) -> AnnData:
     if path and "encoding-type" not in group.attrs and "obs" in group:
         return ad.read_zarr(path) if path.is_dir() else ad.read_h5ad(path)
-    obs, uns = _open_annotations(group)
+    obs, uns = _read_annotations(group)
     raw = None
     if "raw/X" in group:
         raw = {"X": _on_disk(group["raw/X"]), "var": ad.io.read_elem(group["raw/var"])}
@@ -77,7 +78,7 @@ def _open_anndata(group: Any, path: Path | None = None) -> AnnData:
     return AnnData(x, obs=obs, var=ad.io.read_elem(group["var"]), uns=uns, layers=layers, raw=raw)
 
 
-def _open_annotations(group: Any) -> Any:
+def _read_annotations(group: Any) -> Any:
     return ad.io.read_elem(group["obs"]), ad.io.read_elem(group["uns"]) if "uns" in group else {}
 
 
@@ -87,9 +88,9 @@ def _on_disk(element: Any) -> Any:
     return element if hasattr(element, "dtype") else ad.io.sparse_dataset(element)
 
 
-def _open_modalities(root: Any) -> dict[str, AnnData]:
-    group = root["mod"]
-    return {str(name): _open_anndata(group[name]) for name in group.attrs.get("mod-order", sorted(group))}
+def _open_modalities(group: Any) -> dict[str, AnnData]:
+    names = dict.fromkeys([*map(str, group.attrs.get("mod-order", ())), *sorted(group)])
+    return {name: _open_anndata(group[name]) for name in names if name in group}
 
 
 def _choose(modalities: dict[str, AnnData], name: str | None, obs: Any, uns: dict[str, Any]) -> AnnData:
