@@ -24,7 +24,7 @@ def adam_steps(
     and a ``scale`` that multiplies its rate.
     """
     given = list(parameters)
-    groups = given if isinstance(given[0], dict) else [{"params": given}]
+    groups: list[dict[str, Any]] = given if isinstance(given[0], dict) else [{"params": given}]
     updates = [_adam(list(group["params"]), betas, group.get("weight_decay", weight_decay)) for group in groups]
     for step in progress(range(steps), description):
         yield step

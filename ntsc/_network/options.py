@@ -57,7 +57,8 @@ class Options:
     def resolve(cls, method: str, rng: Seed, hidden: tuple[int, ...] | None, **given: float | None) -> "Options":
         """Check the settings, and fill in the method's own where they are None."""
         check_choice("method", method, DEFAULTS)
-        values = DEFAULTS[method] | {name: _checked(name, value) for name, value in given.items() if value is not None}
+        values = dict(DEFAULTS[method])
+        values.update({name: _checked(name, value) for name, value in given.items() if value is not None})
         if hidden is not None:
             if np.ndim(hidden) != 1 or not len(hidden) or not all(isinstance(n, Integral) and n > 0 for n in hidden):
                 raise ValueError(f"hidden must list the layers' widths down to the bottleneck, not {hidden!r}.")

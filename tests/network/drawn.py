@@ -41,7 +41,9 @@ class Fitted:
         sizes = np.array([len(arm) for arm in arms])
         mean, variance = np.stack([moments(arm.x) for arm in arms], 1).astype(np.float32)
         index = np.arange(len(arms))
-        statistics = ArmMoments(sizes, mean, variance * (sizes / (sizes - 1))[:, None].astype("f4"), index % 2 == 0)
+        statistics = ArmMoments(
+            sizes, mean, variance * (sizes / (sizes - 1).clip(min=1))[:, None].astype("f4"), index % 2 == 0
+        )
         heads = [arm[:cap] for arm, cap in zip(arms, subsample_caps(mean.shape[1], sizes), strict=True)]
         starts = np.cumsum([0, *map(len, heads)])
         training = TrainingCells(Cells.join(heads), starts, np.where(index % 2, index - 1, -1), index >= 0)
