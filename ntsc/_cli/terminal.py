@@ -38,9 +38,9 @@ def check_destinations(
             if overlap(path, other):
                 raise ValueError(f"Writing '{path}' would change the output '{other}'. Choose another name.")
         suffix = path.suffix.lower()
+        check_writable(path, overwrite=overwrite, reads=reads, store=suffix == ".zarr" and suffix in suffixes)
         if suffixes and suffix not in suffixes:
             raise ValueError(f"The output '{path}' must end in {' or '.join(suffixes)}.")
-        check_writable(path, overwrite=overwrite, reads=reads, store=suffix == ".zarr" and suffix in suffixes)
         taken.append(path)
 
 

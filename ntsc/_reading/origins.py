@@ -20,8 +20,8 @@ DEAD_ENDS = {"pandas", "scipy", "distributed", "logging"}
 
 def sources_of(data: object) -> list[Path]:
     """The files and stores behind an AnnData or MuData: its matrices, a view's parent, and lazy or Dask arrays."""
-    paths = (path for part in _reachable(data) for path in _paths(part))
-    return [path for path in dict.fromkeys(path.absolute() for path in paths) if path.exists()]
+    paths = dict.fromkeys(path.absolute() for part in _reachable(data) for path in _paths(part))
+    return [path for path in paths if path.exists() and (path.is_symlink() or paths.keys().isdisjoint(path.parents))]
 
 
 def stored_elements(lazy: object) -> Iterator[Any]:
@@ -75,8 +75,10 @@ def _references(part: Any) -> list[Any]:
 
 
 def _paths(part: Any) -> list[Path]:
-    if isinstance(part, Path) or (isinstance(part, str) and part.endswith(DATA_SUFFIXES)):
-        return [Path(part)]
+    if isinstance(part, Path | str):
+        # A folder that a task merely knows of, such as the project's, is no input.
+        is_data = str(part).lower().endswith(DATA_SUFFIXES) or (isinstance(part, Path) and part.is_file())
+        return [Path(part)] if is_data else []
     if isinstance(part, np.memmap) and part.filename:
         return [Path(part.filename)]
     if isinstance(part, zarr.Array | zarr.Group):

@@ -11,9 +11,10 @@ from anndata import AnnData
 from anndata.abc import CSRDataset
 
 from ntsc._cells import Matrix, stack, to_csr
+from ntsc._errors import listed
 from ntsc._memory import check_memory
 from ntsc._reading.damage import check_dense, check_indices, check_pointers, checked_pointers, decoding
-from ntsc._reading.origins import describe, stored_elements
+from ntsc._reading.origins import describe, sources_of, stored_elements
 
 LONGEST_READ = 2**22
 """Stored values that are read from a file at once, roughly."""
@@ -148,13 +149,13 @@ class StoredSparseRows:
 
 class DaskRows:
     def __init__(self, x: Any, name: str) -> None:
-        self.where = name
         for element in stored_elements(x):
-            self.where = describe(element)
             if hasattr(element, "dtype"):
                 check_dense(element)
             elif "indptr" in element:
                 checked_pointers(element)
+        files = sources_of(x)
+        self.where = f"{name} from {listed(files, 3)}" if files else name
         self.x = x
         self.shape = x.shape
         self.sparse = hasattr(x._meta, "format")
