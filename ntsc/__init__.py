@@ -7,9 +7,9 @@ from ntsc._settings import settings
 
 if TYPE_CHECKING:
     from ntsc import baselines, datasets, experiments, get, metrics, pl, report, tl
+    from ntsc._model.ntnet import NTNet
     from ntsc._reading.stores import open_backed
     from ntsc.datasets import read_fcs
-    from ntsc.model import NTNet
 
 __version__ = "0.1.0"
 __all__ = [
@@ -27,7 +27,7 @@ __all__ = [
     "tl",
 ]
 
-_HOMES = {"NTNet": "model", "open_backed": "_reading.stores", "read_fcs": "datasets"}
+_HOMES = {"NTNet": "_model.ntnet", "open_backed": "_reading.stores", "read_fcs": "datasets"}
 
 
 def __getattr__(name: str) -> Any:

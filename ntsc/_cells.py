@@ -29,7 +29,7 @@ class Cells:
 
     def genes(self, columns: np.ndarray) -> "Cells":
         """Keep `columns`, in that order. Sums over genes then run in that order too, whatever the input's was."""
-        x = self.x[:, columns]
+        x = self.x[:, columns] if sp.issparse(self.x) else self.x.take(columns, axis=1)
         if sp.issparse(x):
             x.sort_indices()
         return Cells(x, self.unit, self.key)
@@ -45,7 +45,8 @@ class Cells:
 
     @staticmethod
     def join(parts: Sequence["Cells"]) -> "Cells":
-        unit, key = np.concatenate([part.unit for part in parts]), np.concatenate([part.key for part in parts])
+        unit = np.concatenate([part.unit for part in parts])
+        key = np.concatenate([part.key for part in parts])
         return Cells(stack([part.x for part in parts]), unit, key)
 
 
@@ -83,11 +84,51 @@ def per_entry(x: Matrix, per_row: np.ndarray) -> np.ndarray:
     return np.repeat(per_row, np.diff(x.indptr)) if sp.issparse(x) else per_row[:, None]
 
 
+def reduce_rows(operation: np.ufunc, x: Matrix, values: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+    """Reduce `values`, which line up with the stored values of `x`, within each row. Empty rows give 0."""
+    result = np.zeros(x.shape[0], dtype=dtype)
+    filled = np.diff(x.indptr) > 0
+    result[filled] = operation.reduceat(values, x.indptr[:-1][filled], dtype=dtype)
+    return result
+
+
+def stored_values(x: Matrix) -> np.ndarray:
+    return x.data if sp.issparse(x) else x
+
+
+def indicators(groups: np.ndarray, count: int) -> Matrix:
+    """Groups by rows: the matrix that sums the rows of each group."""
+    return sp.csr_matrix((np.ones(len(groups)), (groups, np.arange(len(groups)))), shape=(count, len(groups)))
+
+
+def power_sums(x: Matrix, groups: np.ndarray, count: int) -> Matrix:
+    """Groups by genes: the sum of the values as the real part, and that of their squares as the imaginary one.
+
+    One complex product takes half the time of two real ones.
+    """
+    values = stored_values(x)
+    powers = np.empty(values.shape, dtype=np.complex128)
+    powers.real = values
+    np.square(powers.real, out=powers.imag)
+    return indicators(groups, count) @ (with_values(x, powers) if sp.issparse(x) else powers)
+
+
+def moments_of_sums(sums: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the plain variance of each group, from its `power_sums`."""
+    mean = sums.real / sizes[:, None]
+    square = sums.imag / sizes[:, None]
+    variance = square - mean**2
+    # Rounding must not give a constant gene a variance.
+    variance[variance < 1e-12 * square] = 0
+    return mean, variance
+
+
 def moments(x: Matrix) -> tuple[np.ndarray, np.ndarray]:
     """Each gene's mean and variance."""
-    x = x.astype(np.float64)
-    mean, square = (np.asarray(each.mean(0)).ravel() for each in (x, x.multiply(x) if sp.issparse(x) else x * x))
-    return mean, (square - mean**2).clip(min=0)
+    x = x.tocsr() if sp.issparse(x) else np.asarray(x)
+    sums = to_dense(power_sums(x, np.zeros(x.shape[0], dtype=int), 1))
+    mean, variance = moments_of_sums(sums, np.array([x.shape[0]]))
+    return mean[0], variance[0]
 
 
 def molecule_counts(cells: Cells) -> np.ndarray:

@@ -13,7 +13,7 @@ PARAMETERS = {
     "celltype_key": """The column of ``obs`` with the populations, such as cell types or patients. With None, each cell
 is treated as the source cells like it are.""",
     "control": """The label of the control cells, or a list of labels that all count as controls. With `dose_key`,
-cells at dose 0 are controls too.""",
+the cells at dose 0 serve where a population has no such label.""",
     "sources": """The populations to learn from, or ``{"donor": labels}`` for whole samples. By default, all outside the
 query that have both arms.""",
     "sample_key": """The column of ``obs`` with donors, animals or batches. Arms are then compared within each sample
@@ -32,6 +32,11 @@ one of the ``"changes"`` against control.""",
     "mask_var": """The genes to model, as booleans or a column of ``var``; the others keep their control values. By
 default ``var["use_for_model"]`` if it exists, and otherwise all.""",
     "gene_symbols": "A column of ``var`` by which genes are named and chosen, instead of ``var_names``.",
+    "gene_map": """Your own table from the data's gene names to the model's, as for orthologues: a mapping, a Series, or
+a data frame of two columns.""",
+    "known": """Treated cells of the query to learn from, as booleans or a column of ``obs``. They are not scored
+against.""",
+    "use_other_treatments": "Learn from the query's cells under other treatments, doses and times.",
     "scale": '``"counts"``, ``"log1p"``, ``"continuous"`` or ``"binary"``. ``"auto"`` decides from the control cells.',
     "device": '``"cpu"``, ``"cuda"`` or ``"cuda:N"``. ``"auto"`` takes a CUDA device if there is a usable one.',
     "rng": "Seeds training and every random draw. Global random state is not used.",

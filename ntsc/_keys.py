@@ -1,14 +1,17 @@
-"""Every name under which ntsc stores something in an AnnData."""
+"""The keys of `obs`, `var`, `obsm` and `uns` that ntsc reads or writes. `_results` describes what they hold."""
 
 from dataclasses import dataclass
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # A boolean column of `var` that, where present, is the default `mask_var`.
 DEFAULT_MASK = "use_for_model"
+# The column of `var` that tells genes from antibodies, peaks, hashtags and guides.
+FEATURE_TYPES = "feature_types"
 
 # Columns of `obs` in the AnnData objects that `get` returns.
-ORIGIN, SOURCE_CELL = "origin", "source_cell"
+ORIGIN = "origin"
+SOURCE_CELL = "source_cell"
 
 
 def check_key(key: str) -> None:
@@ -30,6 +33,18 @@ class PredictionKeys:
     @property
     def predicted(self) -> str:
         return f"{self.uns}_predicted"
+
+    @property
+    def unfamiliar(self) -> str:
+        return f"{self.uns}_unfamiliar"
+
+    @property
+    def known(self) -> str:
+        return f"{self.uns}_known"
+
+    @property
+    def verdict(self) -> str:
+        return f"{self.uns}_verdict"
 
     @property
     def column(self) -> str:

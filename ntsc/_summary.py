@@ -6,7 +6,7 @@ import pandas as pd
 from anndata import AnnData
 
 import ntsc
-from ntsc.get._stored import stored
+from ntsc._results.stored import stored
 
 HEADLINE_METRICS = ("mmd", "mmd_degs", "change_error")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 
 JOIN = "+"
 
@@ -43,9 +44,7 @@ class Treatment:
 def parts_of(label: str) -> tuple[str, ...]:
     """The sorted names in a label. In ``Ca2+``, ``(+)-JQ1`` and ``K+ high`` the sign is part of one name."""
     parts = label.split(JOIN)
-    spaced_alike = all(
-        left.endswith(" ") == right.startswith(" ") for left, right in zip(parts, parts[1:], strict=False)
-    )
+    spaced_alike = all(left.endswith(" ") == right.startswith(" ") for left, right in pairwise(parts))
     names = [part.strip() for part in parts]
     whole = all(name and name.count("(") == name.count(")") and name[0] not in "/-" for name in names)
     return tuple(sorted(names)) if len(names) > 1 and whole and spaced_alike else (label,)

@@ -75,6 +75,10 @@ class Drawing(ABC):
         tables = {"network": self.network.arrays(), "parts": self.parts.arrays()}
         return {f"{owner}.{name}": np.ascontiguousarray(a) for owner in tables for name, a in tables[owner].items()}
 
+    def source_weights(self, weights: np.ndarray, sizes: np.ndarray, part: np.ndarray) -> np.ndarray:
+        """The weights that this drawing gives to all measured entries, given the estimate's."""
+        return weights
+
     @abstractmethod
     def plan(self, request: EditRequest, moments: ArmMoments, editing: Editing, feature_keys: np.ndarray) -> Edit: ...
 

@@ -25,6 +25,9 @@ class PaperDrawing(Drawing):
     rounds = False
     levels = PERCENTILES
 
+    def source_weights(self, weights: np.ndarray, sizes: np.ndarray, part: np.ndarray) -> np.ndarray:
+        return (np.bincount(part, weights) / np.bincount(part, sizes).clip(min=1))[part] * sizes
+
     def plan(self, request: EditRequest, moments: ArmMoments, editing: Editing, feature_keys: np.ndarray) -> Edit:
         codes = self.encode(request.sample)
         own = quantiles(codes, self.levels)

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from ntsc._design.labels import in_memory
 from ntsc._errors import listed
-from ntsc.data.labels import in_memory
 
 
 def writable_table(table: pd.DataFrame) -> pd.DataFrame:

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from ntsc._design.labels import in_memory
 from ntsc._errors import unknown
 from ntsc._reading.damage import decoding
 from ntsc._reading.rows import DaskRows, MemoryRows, RowReader, matrix_name, row_reader
 from ntsc._settings import progress
 from ntsc._threads import side_by_side, threads_for_blocks, workers
-from ntsc.data.labels import in_memory
 
 T = TypeVar("T")
 

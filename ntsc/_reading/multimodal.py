@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from ntsc._design.labels import in_memory
 from ntsc._errors import listed
 from ntsc._reading.origins import sources_of
 from ntsc._reading.rows import JoinedRows, SubsetRows, row_reader
-from ntsc.data.labels import in_memory
 
 FEATURE_TYPES = {
     "rna": "Gene Expression",
@@ -105,3 +105,14 @@ def _positions(names: pd.Index, cells: pd.Index) -> np.ndarray:
 def _for_cells(table: pd.DataFrame, cells: pd.Index) -> pd.DataFrame:
     rows = _positions(table.index, cells)
     return table.reset_index(drop=True).reindex(rows)
+
+
+def with_results(data: Any) -> Any:
+    """As `as_anndata`, with what a tool has written to the MuData's own `obsm` and `var`."""
+    adata = as_anndata(data)
+    if adata is not data:
+        rows = _positions(data.obs_names, adata.obs_names)
+        adata.obsm = {name: table[rows] for name, table in data.obsm.items() if name.startswith("X_")}
+        for name in data.var.columns.difference(adata.var.columns):
+            adata.var[name] = data.var[name].to_numpy()
+    return adata

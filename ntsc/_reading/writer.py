@@ -17,10 +17,10 @@ from anndata import AnnData
 from zarr.storage import LocalStore
 
 from ntsc._cells import Matrix
+from ntsc._design.labels import check_anndata
 from ntsc._files import PathLike, atomic, check_writable
 from ntsc._reading.annotations import check_annotations, writable_table
 from ntsc._reading.origins import sources_of
-from ntsc.data.labels import check_anndata
 
 CHUNK_ENTRIES = 2**20
 LARGEST_INT32 = 2**31 - 1

@@ -10,10 +10,10 @@ from anndata import AnnData
 
 from ntsc._errors import check_choice
 from ntsc._files import PathLike
+from ntsc._model.ntnet import NTNet
+from ntsc._network.options import Method
 from ntsc._settings import progress
 from ntsc.experiments._runs import Seeds, Store, method_list, seed_list
-from ntsc.model import NTNet
-from ntsc.model.options import Method
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

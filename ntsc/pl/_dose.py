@@ -9,12 +9,12 @@ from anndata import AnnData
 from matplotlib.lines import Line2D
 
 from ntsc._cells import Matrix, moments, stack, to_csr, to_dense
+from ntsc._design.labels import Strata, as_labels, check_anndata, check_labels, in_memory
+from ntsc._model.ntnet import NTNet
 from ntsc._reading.matrix import BlockMatrix
-from ntsc.data.annotate import with_genes_of
+from ntsc._results.cells import with_genes_of
 from ntsc.data.design import choose_treatments
-from ntsc.data.labels import Strata, as_labels, check_anndata, check_labels, in_memory
 from ntsc.data.reader import lowest_keys
-from ntsc.model import NTNet
 from ntsc.pl._figure import BLACK, AxesLike, Drawn, category_colours, dot, finish, legend, panels, plain
 from ntsc.pl._result import check_count, find_genes, gene_labels, largest, unit
 

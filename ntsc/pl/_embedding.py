@@ -7,7 +7,7 @@ from anndata import AnnData
 
 from ntsc._cells import moments, stack, to_dense
 from ntsc._errors import check_choice
-from ntsc.model.options import Seed, resolve_seed
+from ntsc._network.options import Seed, resolve_seed
 from ntsc.pl._figure import AxesLike, Drawn, dot, finish, legend, panels, plain
 from ntsc.pl._result import ORIGIN_NAMES, Result, largest
 

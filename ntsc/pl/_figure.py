@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 
-from ntsc.data.labels import as_label, column, in_memory
+from ntsc._design.labels import as_label, column, in_memory
 
 AxesLike: TypeAlias = Axes | Sequence[Axes] | np.ndarray | None
 Drawn: TypeAlias = Axes | list[Axes] | None

@@ -11,11 +11,11 @@ from anndata import AnnData
 from matplotlib.colors import to_rgb
 
 from ntsc import get
+from ntsc._design.labels import as_labels, check_labels, column, text_labels
 from ntsc._errors import listed, unknown
 from ntsc._keys import ORIGIN, PredictionKeys
+from ntsc._results.stored import stored
 from ntsc._settings import warn
-from ntsc.data.labels import as_labels, check_labels, column, text_labels
-from ntsc.get._stored import stored
 from ntsc.pl._figure import BLUE, GREEN, GREY, ORANGE, RED, stored_colours
 
 ORIGIN_NAMES = {"control": "Control", "predicted": "Predicted", "held_out": "Held out"}

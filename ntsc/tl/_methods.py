@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 from ntsc._errors import check_choice
+from ntsc._model.ntnet import NTNet
 from ntsc.baselines import BASELINES, Predictor
-from ntsc.model import NTNet
 
 Methods: TypeAlias = str | Predictor | Iterable[str | Predictor] | Mapping[str, str | Predictor]
 

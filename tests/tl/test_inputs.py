@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from support import KEYS, QUERY, assert_untouched, cells, counts, dense, logged, markers, run, score
 
 import ntsc
-from ntsc.core.network import Network
+from ntsc._network.network import Network
 
 
 @pytest.fixture(scope="module")
@@ -212,7 +212,7 @@ def test_what_is_no_anndata_or_empty_is_refused():
 
 def test_a_late_failure_writes_nothing(monkeypatch):
     adata = counts()
-    monkeypatch.setattr("ntsc.tl._tables.warn_if_poor", lambda _: 1 / 0)
+    monkeypatch.setattr("ntsc._model.tables._warn_if_poor", lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         run(adata)
     assert_untouched(adata, counts())

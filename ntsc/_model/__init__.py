@@ -1,0 +1,1 @@
+"""NTNet: its settings, what it learns, its file, and the one route to a prediction."""

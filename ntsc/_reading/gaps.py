@@ -1,0 +1,78 @@
+"""Finding the genes that a file lacked, and that an outer join has filled with zeros.
+
+Biology switches genes off by degrees, so for each gene that vanishes many nearly do. A join leaves only exact zeros.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from ntsc._design.arms import matching_controls
+from ntsc._modalities.statistics import ArmStatistics
+from ntsc._tuning.measuring import MeasuringTuning
+
+FEWEST_ABSENT = 3
+
+
+def find_unmeasured(
+    statistics: ArmStatistics, arms: pd.DataFrame, evidence: np.ndarray, tuning: MeasuringTuning
+) -> np.ndarray | None:
+    """Arms by genes, or None if all measured everything. Only the arms marked as `evidence` can reveal a gap."""
+    arms = arms.reset_index(drop=True)
+    unmeasured = None
+    for group, observed, expected in _comparisons(statistics, arms[evidence], tuning):
+        telling = expected >= tuning.certain_detections
+        absent = telling & (observed == 0)
+        faint = telling & (observed > 0) & (observed < tuning.nearly_absent * expected)
+        if absent.sum() < max(FEWEST_ABSENT, tuning.least_gap * telling.sum(), 3 * faint.sum() + 1):
+            continue
+        if unmeasured is None:
+            unmeasured = np.zeros(statistics.mean.shape, dtype=bool)
+        if unmeasured[np.ix_(group, absent)].all():
+            continue
+        # The rest of the file is every arm that shows next to none of these genes.
+        same_file = (statistics.mean[:, absent] != 0).mean(1) <= 0.02
+        lacking = ~statistics.mean[same_file & evidence].any(0) & statistics.mean[evidence].any(0)
+        unmeasured[np.ix_(same_file, lacking)] = True
+    return unmeasured
+
+
+def _detection_rates(statistics: ArmStatistics, arms: np.ndarray) -> np.ndarray:
+    """The share of cells that show each gene. It is exact where they all show the same value."""
+    square = statistics.mean[arms] ** 2
+    return square / (square + np.nan_to_num(statistics.variance[arms]) + 1e-30)
+
+
+def _comparisons(
+    statistics: ArmStatistics, arms: pd.DataFrame, tuning: MeasuringTuning
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Groups of arms, with the detections of each gene that they have and that other arms lead one to expect."""
+
+    def detections(cells_of: np.ndarray, rates_of: np.ndarray) -> np.ndarray:
+        return statistics.size[cells_of] @ _detection_rates(statistics, rates_of)
+
+    controls = arms[arms["is_control"]]
+    treated = arms[~arms["is_control"]]
+    treated = treated.assign(control=matching_controls(treated, controls)).query("control >= 0")
+    after = treated.index.to_numpy()
+    before = treated["control"].to_numpy()
+    large = np.flatnonzero(np.minimum(statistics.size[after], statistics.size[before]) >= tuning.certain_detections)
+    for pairs in [*treated.groupby("condition").indices.values(), *large[:, None]]:
+        yield after[pairs], detections(after[pairs], after[pairs]), detections(after[pairs], before[pairs])
+
+    # A treatment switches genes on far more often than off, so controls need the word of all their treated arms.
+    own, first = np.unique(before, return_index=True)
+    if len(own):
+        rates = _detection_rates(statistics, after[first])
+        yield own, detections(own, own), statistics.size[own] @ rates * (rates.min(0) > 0) / 4
+
+    own = controls.index.to_numpy()[statistics.size[controls.index] >= tuning.certain_detections]
+    if len(own) > 1:
+        rates = _detection_rates(statistics, own)
+        shown = (rates > 0).sum(0)
+        lowest = np.partition(np.where(rates > 0, rates, 1), 1, axis=0)[:2]
+        for arm, rate in zip(own, rates, strict=True):
+            # The least that any other population shows, of genes that at least half of them show.
+            others = np.where(rate == lowest[0], lowest[1], lowest[0]) * (2 * (shown - (rate > 0)) >= len(own) - 1)
+            yield np.array([arm]), statistics.size[arm] * rate, statistics.size[arm] * others

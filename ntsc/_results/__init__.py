@@ -1,0 +1,1 @@
+"""What is stored in an AnnData, and how earlier formats are read."""

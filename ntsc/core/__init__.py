@@ -1,1 +1,0 @@
-"""The method's arithmetic, on arrays and tensors. Nothing here knows AnnData."""

@@ -1,1 +1,0 @@
-"""Which cells, on what scale, read block by block."""
