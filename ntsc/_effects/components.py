@@ -1,0 +1,108 @@
+"""A linear mixed model over treatments: its variance components and slopes, by maximum likelihood."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ntsc._tuning.screens import ScreenTuning
+
+NORMAL_90 = 1.645
+
+
+@dataclass(frozen=True)
+class Observed:
+    """One unit's measured treatments. The first axis of each matrix runs over groups of features."""
+
+    kernels: dict[str, np.ndarray]
+    """Covariances whose weights are sought."""
+    fixed: np.ndarray
+    """The covariance that is known."""
+    change: np.ndarray
+    guesses: np.ndarray
+    """Regressors like `change`, stacked."""
+
+
+@dataclass(frozen=True)
+class Components:
+    """What all units share."""
+
+    weights: dict[str, float]
+    slopes: np.ndarray
+    calibration: float
+    """The factor on variances with which 90% intervals cover left-out entries."""
+    deviance: float
+
+    def covariance(self, kernels: dict[str, np.ndarray]) -> np.ndarray:
+        return sum(np.float32(self.weights[name]) * kernel for name, kernel in kernels.items())  # type: ignore[return-value]
+
+
+def invert(covariance: np.ndarray) -> np.ndarray:
+    """With a small ridge, since single precision leaves a covariance not quite positive."""
+    ridge = 1e-5 * np.einsum("...ii->...", covariance) / covariance.shape[-1] + 1e-9
+    return np.linalg.inv(covariance + ridge[..., None, None] * np.eye(covariance.shape[-1])).astype(np.float32)
+
+
+def diagonal(matrices: np.ndarray) -> np.ndarray:
+    """As a column for each matrix."""
+    return np.einsum("...ii->...i", matrices)[..., None]
+
+
+def residual_scale(squares: np.ndarray, count: int, tuning: ScreenTuning) -> np.ndarray:
+    """How much larger a unit's residuals are than the model says, from the sum of `count` whitened `squares`."""
+    return (squares + tuning.scale_count) / (count + tuning.scale_count)
+
+
+def fit_components(
+    units: list[Observed], priors: dict[str, float], slopes: np.ndarray, tuning: ScreenTuning
+) -> Components:
+    """Features are repeats of one model. The `priors` and the given `slopes` hold where the data cannot tell."""
+    prior = np.array(list(priors.values()))
+    groups, _, length = units[0].change.shape
+    repeats = min(groups * length, tuning.independent_features) / groups
+    stacks = [_stack(unit, priors) for unit in units]
+    weights = prior
+    fitted = slopes
+    for _ in range(tuning.steps):
+        seen = np.zeros(len(prior))
+        expected = np.zeros(len(prior))
+        normal = tuning.prior_count * np.eye(len(slopes))
+        moment = normal @ slopes
+        for unit, stack in zip(units, stacks, strict=True):
+            precision, residual, solved = _solve(unit, stack, weights, fitted)
+            scale = residual_scale((residual * solved).sum(1).mean(1), residual.shape[1], tuning)[:, None, None]
+            seen += stack @ (solved @ solved.swapaxes(1, 2) / (length * scale)).ravel() * repeats
+            expected += stack @ precision.ravel() * repeats
+            whitened = (precision / scale @ unit.guesses).reshape(len(slopes), residual.size) * (repeats / length)
+            normal += whitened @ unit.guesses.reshape(whitened.shape).T
+            moment += whitened @ unit.change.ravel()
+        weights = (weights**2 * seen.clip(0) + tuning.prior_count * prior) / (
+            weights * expected.clip(0) + tuning.prior_count
+        )
+        fitted = np.linalg.solve(normal, moment)
+
+    surprises = []
+    deviance = 0.0
+    for unit, stack in zip(units, stacks, strict=True):
+        precision, residual, solved = _solve(unit, stack, weights, fitted)
+        squares = (residual * solved).sum(1, keepdims=True)
+        count = residual.shape[1]
+        deviance += repeats * (squares.mean(2).sum() - np.linalg.slogdet(precision)[1].sum())
+        own = solved**2 / diagonal(precision)
+        # A feature that never changes is covered by any interval.
+        surprises.append((own / residual_scale((squares - own).clip(0), count - 1, tuning))[unit.change != 0])
+    surprise = np.concatenate(surprises)
+    tested = np.quantile(surprise, 0.9) / NORMAL_90**2 if len(surprise) else 1.0
+    trust = len(surprise) / (len(surprise) + 50)
+    calibration = trust * tested + 1 - trust
+    return Components(dict(zip(priors, weights, strict=True)), fitted.astype(np.float32), calibration, deviance)
+
+
+def _stack(unit: Observed, priors: dict[str, float]) -> np.ndarray:
+    kernels = [np.broadcast_to(unit.kernels.get(name, 0), unit.fixed.shape).ravel() for name in priors]
+    return np.array(kernels, np.float32)
+
+
+def _solve(unit: Observed, stack: np.ndarray, weights: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, ...]:
+    precision = invert((weights.astype(np.float32) @ stack).reshape(unit.fixed.shape) + unit.fixed)
+    residual = unit.change - np.tensordot(slopes.astype(np.float32), unit.guesses, 1)
+    return precision, residual, precision @ residual

@@ -1,0 +1,176 @@
+"""Measured entries laid out as units by treatments. A unit is a population within a sample."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from ntsc._effects.tables import Controls, Effects
+from ntsc._tuning.screens import ScreenTuning
+
+UNIT = ["population", "sample"]
+
+
+def averaging(groups: np.ndarray, weights: np.ndarray) -> sp.csr_matrix:
+    """The matrix that takes the weighted mean of the rows of each group."""
+    shares = weights / np.bincount(groups, weights)[groups]
+    return sp.csr_matrix((shares, (groups, np.arange(len(groups)))), dtype=np.float32)
+
+
+def mean_of_known(weights: sp.csr_matrix, values: np.ndarray) -> np.ndarray:
+    """Weighted means that skip NaN, and are NaN where nothing is left."""
+    means = weights @ values
+    gaps = np.flatnonzero(np.isnan(means).any(0))
+    known = np.isfinite(values[:, gaps])
+    with np.errstate(invalid="ignore"):
+        means[:, gaps] = weights @ np.where(known, values[:, gaps], 0) / (weights @ known)
+    return means
+
+
+def reliability(size: np.ndarray) -> np.ndarray:
+    """Arms much smaller than is usual count less, and large ones hardly more: populations differ anyway."""
+    return size / (size + 0.5 * np.median(size))
+
+
+def pool_samples(effects: Effects) -> tuple[Effects, sp.csr_matrix]:
+    """Each population's mean over its samples, and the weights that give it. Rows of controls keep their numbers."""
+    entries = effects.entries
+    size = entries["size"].to_numpy(float)
+    groups = entries.groupby(["population", "treatment"], sort=False, observed=True).ngroup().to_numpy()
+    weights = averaging(groups, reliability(size))
+    pooled = entries.iloc[np.unique(groups, return_index=True)[1]].assign(sample="").reset_index(drop=True)
+    change = mean_of_known(weights, effects.change)
+    variance = mean_of_known(weights, effects.variance)
+    pooled["size"] = 1 / (weights.power(2) @ (1 / size))
+    if effects.rows != "cells":
+        count = np.bincount(groups)[:, None]
+        between = mean_of_known(weights, (effects.change - change[groups]) ** 2) / np.maximum(count - 1, 1)
+        variance = np.where(count > 1, between * pooled[["size"]].to_numpy(), variance).astype(np.float32)
+
+    controls = effects.controls
+    if controls is not None:
+        rows = entries["control"].to_numpy()
+        kinds = pd.Series(rows).groupby(groups).agg(frozenset)
+        codes = pd.factorize(kinds)[0]
+        mix = weights[np.unique(codes, return_index=True)[1]]
+        pooled["control"] = len(controls.size) + codes
+        controls = Controls(
+            np.concatenate([controls.size, 1 / (mix.power(2) @ (1 / controls.size[rows]))]),
+            np.concatenate([controls.mean, mean_of_known(mix, controls.mean[rows])]),
+            np.concatenate([controls.variance, mean_of_known(mix, controls.variance[rows])]),
+        )
+    shared = effects.shared_noise
+    shared = weights @ shared if shared is not None and shared.ndim == 2 else shared
+    pooled = replace(effects, entries=pooled, change=change, variance=variance, controls=controls, shared_noise=shared)
+    return pooled, weights
+
+
+def start_levels(effects: Effects, table: pd.DataFrame) -> np.ndarray:
+    """The control means of the rows of `table`, NaN where there are none."""
+    rows = table["control"].to_numpy()
+    if effects.controls is None:
+        return np.broadcast_to(np.float32(np.nan), (len(rows), effects.change.shape[1]))
+    return np.where(rows[:, None] >= 0, effects.controls.mean[rows], np.nan)
+
+
+class Grid:
+    """The measured entries by unit and treatment, with the features in groups of like reliability."""
+
+    def __init__(self, effects: Effects, tuning: ScreenTuning) -> None:
+        self.effects = effects
+        self.tuning = tuning
+        entries = effects.entries
+        self.unit, self.units = pd.MultiIndex.from_frame(entries[UNIT]).factorize(sort=True)
+        codes, seen = pd.factorize(entries["treatment"])
+        self.treatments = pd.Index(sorted(seen), dtype=object)
+        self.treatment = self.treatments.get_indexer(seen)[codes]
+        self.entry = np.full((len(self.units), len(self.treatments)), -1)
+        self.entry[self.unit, self.treatment] = np.arange(len(entries))
+        self.size = entries["size"].to_numpy(float)
+        self.weight = reliability(self.size)
+
+        by_treatment = averaging(self.treatment, self.weight)
+        self.mean = np.nan_to_num(mean_of_known(by_treatment, effects.change))
+        self.change = effects.change
+        if np.isnan(self.change.sum()):
+            self.change = np.where(np.isnan(self.change), self.mean[self.treatment], self.change)
+        self.total_weight = np.bincount(self.treatment, self.weight)
+
+        power = np.einsum("eg,eg->g", self.change, self.change) / len(entries)
+        self.scale = np.sqrt(power + 0.01 * power.mean() + 1e-20).astype(np.float32)
+        self.groups = self._group_features()
+        per_group = tuning.value_budget // (len(self.groups) * self.entry[: tuning.most_references].size)
+        self.learned = self.groups[:, :: -(-self.groups.shape[1] // max(per_group, 1))]
+
+    @cached_property
+    def row_variance(self) -> np.ndarray:
+        """Each feature's variance between the rows of an arm, pooled. NaN where no arm has two."""
+        repeated = np.flatnonzero(self.size > 1)
+        repeated = repeated[:: len(repeated) // 1000 + 1]
+        weights = sp.csr_matrix(self.weight[None, repeated] / self.weight[repeated].sum())
+        variance = mean_of_known(weights, self.effects.variance[repeated])[0]
+        return variance if len(repeated) else variance + np.nan
+
+    @cached_property
+    def noise(self) -> np.ndarray:
+        """For each group, the known variance of a cell, on the standard scale. Other rows' noise is fitted."""
+        known = np.nan_to_num(self.row_variance) * (self.effects.rows == "cells")
+        return (known / self.scale**2)[self.groups].mean(1)
+
+    @cached_property
+    def sampling(self) -> float:
+        """What turns the variance of a cell into that of a typical change."""
+        return float(np.mean(1 / self.size + 1 / self.control_size(np.arange(len(self.size)))))
+
+    @cached_property
+    def levels(self) -> np.ndarray | None:
+        """Each unit's control means, about those of all units."""
+        if self.effects.controls is None:
+            return None
+        rows = self.effects.entries["control"].to_numpy()
+        arms = sp.csr_matrix((np.ones(len(rows)), (np.arange(len(rows)), rows % len(self.effects.controls.size))))
+        weights = averaging(self.unit, self.weight) @ arms
+        levels = np.nan_to_num(weights @ self.effects.controls.mean[: arms.shape[1]])
+        return (levels - levels.mean(0)).astype(np.float32)
+
+    @cached_property
+    def learning(self) -> np.ndarray:
+        """The standardised changes of the `learned` features: groups by entries by features."""
+        return self.standard(self.change, self.learned)
+
+    @cached_property
+    def spread(self) -> np.ndarray:
+        """For each group, the variance between units under one treatment."""
+        deviations = self.learning - self.standard(self.mean, self.learned)[:, self.treatment]
+        squares = np.einsum("beg,beg->b", deviations, deviations) / self.learned.shape[1]
+        return ((squares + 0.5) / (len(self.size) - len(self.treatments) + 1))[:, None, None]
+
+    def standard(self, values: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """Rows of `values` on the standard scale, as groups by rows by `features`."""
+        return np.ascontiguousarray((np.take(values, features, 1) / self.scale[features]).swapaxes(0, 1))
+
+    def plain(self, values: np.ndarray, power: int = 1) -> np.ndarray:
+        """The inverse of `standard`, for all groups. Variances have the `power` 2."""
+        places = np.unique(self.groups, return_index=True)[1]
+        flat = values.swapaxes(0, 1).reshape(values.shape[1], self.groups.size)
+        return np.take(flat, places, 1).astype(np.float32) * self.scale**power
+
+    def control_size(self, entries: np.ndarray) -> np.ndarray:
+        if self.effects.controls is None:
+            return np.full(len(entries), np.inf)
+        return self.effects.controls.size[self.effects.entries["control"].to_numpy()[entries]]
+
+    def _group_features(self) -> np.ndarray:
+        """Equal groups, ordered by how much of a feature's change is signal. A few features fill up the last."""
+        if self.effects.rows == "cells":
+            signal = -np.nan_to_num(self.row_variance) / self.scale**2
+        else:
+            signal = np.square(self.mean).mean(0) / self.scale**2
+        most = np.clip(self.tuning.group_budget // len(self.treatments) ** 2, 1, self.tuning.most_groups)
+        length = -(-len(signal) // most)
+        count = -(-len(signal) // length)
+        return np.argsort(signal)[np.linspace(0, len(signal) - 1, count * length).round().astype(int)].reshape(
+            count, -1
+        )

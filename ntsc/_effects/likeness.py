@@ -1,0 +1,123 @@
+"""How alike treatments are by what is known of them beforehand: names, doses, times, parts and features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from scipy.spatial.distance import cdist
+from scipy.special import expit
+
+from ntsc._design.treatment import Treatment
+from ntsc._effects.span import Span
+
+PRIORS = {"offset": 0.01, "any": 0.1, "name": 0.5, "steep": 0.2, "features": 0.2, "near": 0.1, "partner": 0.03}
+PRIORS |= {"interaction": 0.05, "own": 0.03}
+"""Each source's share of the variance, where the data cannot tell."""
+
+HALF_DOSES = np.linspace(0, 1, 24)
+"""Where a response may be half-way, between a little below the lowest dose and a little above the highest."""
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """Covariances between any treatments, on the axes that the measured ones span."""
+
+    span: Span
+    strength: pd.Series
+    """The relative size of the response to each name."""
+    features: pd.DataFrame | None
+    """Rows of length 1, or 0."""
+    loading: float = 1.0
+    """How much of each part shows in a pair."""
+
+    @classmethod
+    def of(cls, measured: Sequence[Treatment], energy: np.ndarray, features: pd.DataFrame | None) -> "Likeness":
+        """`energy` is the mean squared change under each of the `measured` treatments."""
+        rows = [
+            (name, dose, value / len(each.names))
+            for each, value in zip(measured, energy, strict=True)
+            for name, dose in zip(each.names, each.doses, strict=True)
+        ]
+        by_name = pd.DataFrame(rows, columns=["name", "dose", "energy"]).groupby("name")
+        peak = by_name["energy"].mean()
+        strength = np.sqrt(0.1 + 0.9 * peak / max(peak.mean(), 1e-20))
+        return cls(Span.of(measured), strength, _directions(features))
+
+    def kernels(self, treatments: Sequence[Treatment]) -> dict[str, np.ndarray]:
+        """Treatments by treatments, for each source of covariance. Names start with a key of `PRIORS`."""
+        counts = np.array([len(each.names) for each in treatments])
+        owner = np.repeat(np.arange(len(counts)), counts)
+        names = pd.Index([name for each in treatments for name in each.names])
+        doses = np.array([dose for each in treatments for dose in each.doses])
+        gentle, steep, activity = self._dose_curves(names, doses)
+        loadings = sp.csr_matrix((self.loading ** np.log2(counts[owner]), (owner, np.arange(len(owner)))), dtype="f")
+        strength = self.strength.reindex(names, fill_value=1).to_numpy(np.float32)
+
+        def summed(between_parts: np.ndarray) -> np.ndarray:
+            return between_parts if len(owner) == len(counts) else loadings @ (loadings @ between_parts).T
+
+        same_name = _same(names)
+        by_dose = gentle @ gentle.T * np.outer(strength, strength)
+        kernels = {"any": summed(by_dose), "name": summed(by_dose * same_name)}
+        if self.features is not None:
+            directions = self.features.reindex(names, fill_value=0).to_numpy(np.float32)
+            cosine = directions @ directions.T
+            kernels["features"] = summed(by_dose * cosine)
+            kernels["near"] = summed(by_dose * np.exp(3 * (cosine - 1)) * (np.outer(*2 * [directions.any(1)])))
+        if self.span.doses["max"].any():
+            kernels["steep"] = summed(steep @ steep.T * np.outer(strength, strength) * same_name)
+
+        starts = np.cumsum(counts) - counts
+        active = np.maximum.reduceat(activity, starts)
+        same_label = _same(pd.Index([each.label for each in treatments]))
+        kernels["offset"] = np.outer(active, active)
+        if counts.max() > 1:
+            joint = np.minimum.reduceat(activity, starts) * np.maximum.reduceat(strength, starts) * (counts > 1)
+            kernels["partner"] = summed(same_name) * np.outer(joint, joint)
+            kernels["interaction"] = same_label * np.outer(joint, joint)
+
+        own = same_label * kernels["offset"]
+        if self.span.doses["max"].any():
+            places = np.zeros((len(counts), counts.max()))
+            places[owner, np.arange(len(owner)) - starts[owner]] = np.log(np.maximum(doses, 1e-300))
+            own = own * np.exp(-2 * cdist(places, places, "cityblock"))
+        if len(self.span.times) > 1:
+            axis = self.span.log_time(np.array([each.time for each in treatments]))
+            apart = np.abs(axis[:, None] - axis) / np.ptp(self.span.log_time(self.span.times))
+            own = own * np.exp(-8 * len(self.span.times) * apart)
+            courses = {"drift": np.exp(-apart), "wave": np.exp(-4 * apart**2)}
+            kernels |= {f"{a} {b}": kernels[a] * courses[b] for a in kernels for b in courses}
+        return {name: kernel.astype(np.float32) for name, kernel in (kernels | {"own": own}).items()}
+
+    def _dose_curves(self, names: pd.Index, doses: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Hill curves of two slopes, of length 1 at the highest dose; and a share that falls below the lowest."""
+        if not self.span.doses["max"].any():
+            ones = np.ones((len(names), 1), np.float32)
+            return ones, ones, ones[:, 0]
+        seen = self.span.doses.reindex(names).fillna(self.span.doses.median())
+        lowest, highest = np.log(np.maximum(seen.to_numpy(), 1e-300)).T[..., None]
+        dose = np.log(np.maximum(doses, 1e-300))[:, None]
+        half = lowest - 1.5 + HALF_DOSES * (highest - lowest + 2.5)
+        gentle, steep = (
+            expit(slope * (dose - half)) / np.linalg.norm(expit(slope * (highest - half)), axis=1, keepdims=True)
+            for slope in (1.0, 2.5)
+        )
+        return gentle, steep, np.exp(np.minimum(dose - lowest, 0))[:, 0]
+
+
+def _same(labels: pd.Index) -> np.ndarray:
+    codes = pd.factorize(labels)[0]
+    return (codes[:, None] == codes).astype(np.float32)
+
+
+def _directions(features: pd.DataFrame | None) -> pd.DataFrame | None:
+    """Indicators stay as they are, since sharing a 0 says nothing. Other columns are standardised."""
+    if features is None:
+        return None
+    table = features.astype(float)
+    indicator = (table.isin([0, 1]) | table.isna()).all()
+    standard = (table - table.mean().mask(indicator, 0)) / table.std(ddof=0).mask(indicator, 1)
+    standard = standard.replace([np.inf, -np.inf], np.nan).fillna(0)
+    return standard.div(np.linalg.norm(standard, axis=1).clip(1e-12), axis=0)
