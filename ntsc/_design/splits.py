@@ -15,7 +15,7 @@ MOST_SPLITS = 16
 
 
 @dataclass(frozen=True)
-class Split:
+class ArmSplit:
     """Marks over the arms of a design."""
 
     query: Choice
@@ -36,7 +36,7 @@ class Split:
         sources: Choice | None = None,
         use_other_treatments: bool = True,
         hold_out: bool = True,
-    ) -> "Split":
+    ) -> "ArmSplit":
         arms = design.arms
         inside = query.covers(arms)
         known = arms["known"].to_numpy()
@@ -45,10 +45,10 @@ class Split:
         others = ~inside & (True if sources is None else sources.covers(arms))
         return cls(query, controls_for(design, treatment, inside), own | others, held_out)
 
-    def informative(self, design: Design, treatment: Treatment, *, features: bool) -> "Split":
+    def informative(self, design: Design, treatment: Treatment, *, features: bool) -> "ArmSplit":
         """Without the treatments that tell nothing about this one, so that they need not be read."""
         needed = bears_on(design.arms, treatment, self.query.covers(design.arms) & self.visible, features=features)
-        return Split(self.query, self.edited, self.visible & needed, self.held_out)
+        return ArmSplit(self.query, self.edited, self.visible & needed, self.held_out)
 
     def learned(self, design: Design) -> np.ndarray:
         """The visible arms that have enough cells and a counterpart, and the query's controls."""

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ntsc._design.arms import UNIT
 from ntsc._design.labels import name_keys, respelled
-from ntsc._design.splits import Split, bears_on
+from ntsc._design.splits import ArmSplit, bears_on
 from ntsc._effects.estimate import estimate
 from ntsc._effects.measure import as_entries, at_own_depth, measure, pairs_of
 from ntsc._effects.tables import Estimate
@@ -50,7 +50,7 @@ class Pool:
 
 
 def forecast(
-    question: Question, split: Split, inputs: Inputs, fitted: Fitted, *, trained_here: bool
+    question: Question, split: ArmSplit, inputs: Inputs, fitted: Fitted, *, trained_here: bool
 ) -> list[list[Forecast]]:
     """For each feature set, the forecasts of the split's arms."""
     design = inputs.design

@@ -9,7 +9,7 @@ from anndata import AnnData
 
 from ntsc._cells import Matrix, to_csr, to_dense
 from ntsc._design.labels import gene_names
-from ntsc._design.splits import Split
+from ntsc._design.splits import ArmSplit
 from ntsc._keys import PredictionKeys
 from ntsc._model.blocks import PartEdits, check_fits_in_memory, predict_blocks
 from ntsc._model.fitted import Fitted, Setup
@@ -93,7 +93,7 @@ class PredictionRun:
             yield block.x
         self.unfamiliar = np.concatenate(unfamiliar)
 
-    def _forecast(self, split: Split) -> list[list[Forecast]]:
+    def _forecast(self, split: ArmSplit) -> list[list[Forecast]]:
         fitted = self.model or fit(self.inputs, split.visible, split.learned(self.inputs.design), self.setup)
         return forecast(self.question, split, self.inputs, fitted, trained_here=self.model is None)
 

@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from ntsc._design.arms import MIN_CELLS, Choice, Design, Selection
 from ntsc._design.labels import respelled
-from ntsc._design.splits import Split, check_query, default_query, in_turn
+from ntsc._design.splits import ArmSplit, check_query, default_query, in_turn
 from ntsc._design.strata import Columns, Strata
 from ntsc._design.treatment import Treatment
 from ntsc._design.wanted import Doses, checked_features, choose_labels, choose_treatment
@@ -43,7 +43,7 @@ class Question:
     keys: np.ndarray
     treatment: Treatment
     label: str
-    splits: list[Split]
+    splits: list[ArmSplit]
     sources: Choice | None = None
     features: pd.DataFrame | None = None
     use_other_treatments: bool = True
@@ -110,7 +110,7 @@ def ask(adata: AnnData, request: Request, source: MatrixSource, seed: int) -> Qu
     # Without labels or samples there is nothing else to learn from, and so nothing is held out.
     hold_out = not (unlabelled and take_turns and query.populations)
     options = {"sources": sources, "use_other_treatments": request.use_other_treatments, "hold_out": hold_out}
-    splits = [Split.of(design, treatment, each, **options) for each in (in_turn(query) if take_turns else [query])]  # type: ignore[arg-type]
+    splits = [ArmSplit.of(design, treatment, each, **options) for each in (in_turn(query) if take_turns else [query])]  # type: ignore[arg-type]
     splits = [each.informative(design, treatment, features=features is not None) for each in splits]
     # The only source of a treatment cannot be predicted, but it can serve the others.
     possible = [each for each in splits if each.can_learn(design, treatment, features=features is not None)]
@@ -165,7 +165,7 @@ def ask_model(adata: AnnData, request: Request, source: MatrixSource, fitted: Fi
     return Question(design, keys, treatment, label, [split], sources, features, other, request.reverse, tuple(findings))
 
 
-def _models_split(design: Design, treatment: Treatment, query: Choice, request: Request, fitted: Fitted) -> Split:
+def _models_split(design: Design, treatment: Treatment, query: Choice, request: Request, fitted: Fitted) -> ArmSplit:
     """Of the new data only the query is read, and of its other treatments only those that the model knows."""
     arms = design.arms
     nothing = np.zeros(len(arms), dtype=bool)
@@ -173,14 +173,14 @@ def _models_split(design: Design, treatment: Treatment, query: Choice, request: 
         edited = np.array([each.names == treatment.names for each in arms["treatment"]])
         for key, name, value in (("dose_key", "dose", treatment.doses[0]), ("time_key", "time", treatment.time)):
             edited &= (arms[name] == value).to_numpy() | (getattr(design.columns, key) is None)
-        return Split(query, edited, nothing, nothing)
-    split = Split.of(design, treatment, query, sources=Choice(), use_other_treatments=request.use_other_treatments)
+        return ArmSplit(query, edited, nothing, nothing)
+    split = ArmSplit.of(design, treatment, query, sources=Choice(), use_other_treatments=request.use_other_treatments)
     names = {name for each in set(fitted.pairs["treatment"]) for name in each.names}
     familiar = np.array([set(each.names) <= names for each in arms["treatment"]])
     # Without its doses or times, a treatment cannot be told from the one that is predicted.
     vague = any(getattr(fitted.columns, key) and not getattr(design.columns, key) for key in ("dose_key", "time_key"))
     usable = familiar & (design.is_control | (fitted.rows == "cells" and not vague))
-    return Split(query, split.edited, split.visible & usable, split.held_out & request.scored)
+    return ArmSplit(query, split.edited, split.visible & usable, split.held_out & request.scored)
 
 
 def _query(request: Request, strata: Strata, treatment: Treatment, sources: Choice | None) -> tuple[Choice, bool]:
