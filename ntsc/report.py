@@ -15,7 +15,7 @@ from matplotlib import pyplot as plt
 from ntsc import pl
 from ntsc._files import PathLike, atomic, check_writable
 from ntsc._reading.origins import sources_of
-from ntsc._summary import find_result, summary
+from ntsc._report.summary import find_result, summary
 from ntsc.pl._result import Result
 
 __all__ = ["write_report"]

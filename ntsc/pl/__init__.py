@@ -1,6 +1,5 @@
 """Figures of the stored results, on matplotlib. They follow scanpy's `ax` and `show`, and never change the AnnData."""
 
-from ntsc.pl._contextual import contextual_effects, contextual_network
 from ntsc.pl._dose import dose_response
 from ntsc.pl._embedding import embedding
 from ntsc.pl._genes import agreement, distributions, response
@@ -10,8 +9,6 @@ from ntsc.pl._trust import trust, weights
 
 __all__ = [
     "agreement",
-    "contextual_effects",
-    "contextual_network",
     "distributions",
     "dose_response",
     "embedding",

@@ -9,12 +9,12 @@ from anndata import AnnData
 from matplotlib.lines import Line2D
 
 from ntsc._cells import Matrix, moments, stack, to_csr, to_dense
-from ntsc._design.labels import Strata, as_labels, check_anndata, check_labels, in_memory
+from ntsc._design.labels import as_labels, check_anndata, check_labels, in_memory, lowest_keys
+from ntsc._design.strata import Strata
+from ntsc._design.wanted import choose_labels
 from ntsc._model.ntnet import NTNet
 from ntsc._reading.matrix import BlockMatrix
 from ntsc._results.cells import with_genes_of
-from ntsc.data.design import choose_treatments
-from ntsc.data.reader import lowest_keys
 from ntsc.pl._figure import BLACK, AxesLike, Drawn, category_colours, dot, finish, legend, panels, plain
 from ntsc.pl._result import check_count, find_genes, gene_labels, largest, unit
 
@@ -63,7 +63,7 @@ def dose_response(
     check_count("max_cells", max_cells, 2)
     if not isinstance(model, NTNet) or model.fitted.columns.dose_key is None:
         raise ValueError("A dose response needs a model that knows the doses: NTNet().fit(..., dose_key=...).")
-    treatment, *others = choose_treatments(treated, model.treatments)
+    treatment, *others = choose_labels(treated, model.treatments)
     if others:
         raise ValueError("A dose response is drawn for one treatment. Name one with treated=.")
     fitted, labels = model.fitted, gene_labels(adata, gene_symbols)

@@ -14,7 +14,8 @@ from ntsc import get
 from ntsc._design.labels import as_labels, check_labels, column, text_labels
 from ntsc._errors import listed, unknown
 from ntsc._keys import ORIGIN, PredictionKeys
-from ntsc._results.stored import stored
+from ntsc._reading.multimodal import with_results
+from ntsc._results.prediction import Prediction
 from ntsc._settings import warn
 from ntsc.pl._figure import BLUE, GREEN, GREY, ORANGE, RED, stored_colours
 
@@ -72,7 +73,8 @@ class Result:
     @classmethod
     def of(cls, adata: AnnData, key: str, query: object, *, most: int | None = MOST_QUERIES) -> "Result":
         """Select queries by population, by full name or as ``{column: labels}``. By default, the first `most`."""
-        entry = stored(adata, key)
+        adata = with_results(adata)
+        entry = vars(Prediction.read(adata, key))
         trust, params = entry["trust"], entry["params"]
         names = query_names(trust)
         if query is None:

@@ -9,7 +9,7 @@ from anndata import AnnData
 from matplotlib.lines import Line2D
 
 from ntsc._design.labels import as_labels, check_labels
-from ntsc._summary import HEADLINE_METRICS, find_result
+from ntsc._report.summary import HEADLINE_METRICS, find_result
 from ntsc.metrics import LOWER_IS_BETTER
 from ntsc.pl._figure import BLACK, PALETTE, AxesLike, Drawn, category_colours, dot, finish, legend, panels, plain
 

@@ -1,0 +1,1 @@
+"""A stored result in words and tables, and as an HTML page."""
