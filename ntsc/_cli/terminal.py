@@ -104,7 +104,7 @@ def complain(kind: str, message: object) -> None:
 def _explain(error: BaseException) -> str:
     cause: BaseException | None = error
     while cause is not None:
-        # After a failed write, HDF5 fails again in closing the file, with an error that hides the first.
+        # A library may wrap the failed write in an error of its own.
         if isinstance(cause, OSError) and cause.errno in _NO_ROOM:
             return f"There is no room for the output ({os.strerror(cause.errno)}). Free space, or write elsewhere."
         cause = cause.__context__

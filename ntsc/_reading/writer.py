@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from threading import Condition
@@ -143,12 +143,21 @@ def _names_zarr(path: PathLike) -> bool:
     return suffix == ".zarr"
 
 
-def _new_hdf5(path: Path) -> h5py.File:
+@contextmanager
+def _new_hdf5(path: Path) -> Iterator[h5py.File]:
     # HDF5 empties its caches in destructors, where a full disk would crash the process. So it gets none.
     access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
     access.set_cache(0, 0, 0, 0)
     access.set_sieve_buf_size(0)
-    return h5py.File(h5py.h5f.create(os.fsencode(path), fapl=access))
+    file = h5py.File(h5py.h5f.create(os.fsencode(path), fapl=access))
+    try:
+        yield file
+    except BaseException:
+        # After a failed write, closing fails too, and would hide the cause.
+        with suppress(OSError, RuntimeError):
+            file.close()
+        raise
+    file.close()
 
 
 @contextmanager
