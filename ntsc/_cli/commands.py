@@ -247,7 +247,7 @@ def _conclude(
     output: Path | None = None,
     title: str | None = None,
 ) -> None:
-    from ntsc._summary import summary
+    from ntsc._report.summary import summary
 
     if report:
         from ntsc.report import write_report
