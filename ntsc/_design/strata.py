@@ -41,6 +41,13 @@ class Columns:
         """The label that stands for all controls."""
         return self.controls[0]
 
+    def within(self, adata: AnnData) -> "Columns":
+        """Without the columns that `adata` lacks."""
+        keys = {
+            name: key if key in adata.obs.columns else None for name, key in vars(self).items() if name != "controls"
+        }
+        return Columns(**keys, controls=self.controls)
+
     def naming_samples(self, *selections: object) -> "Columns":
         """A selection such as ``{"donor": ...}`` names the column of the samples, if no `sample_key` does."""
         keys = [key for each in selections if isinstance(each, Mapping) and len(each) == 1 for key in each]

@@ -15,6 +15,7 @@ from ntsc._modalities.modality import Finding
 from ntsc._modalities.statistics import ArmStatistics
 from ntsc._model.fitted import Fitted, arm_moments
 from ntsc._model.question import Question
+from ntsc._model.scoring import simple_shifts
 from ntsc._network.drawing import Drawing, Edit, query_cap
 from ntsc._network.requests import EditRequest
 from ntsc._reading.inputs import Inputs
@@ -35,6 +36,8 @@ class Forecast:
     drawing: Drawing
     edits: list[Edit]
     findings: list[Finding]
+    shifts: dict[str, np.ndarray]
+    """The changes that the simple baselines predict, if there is anything to score them against."""
 
 
 @dataclass(frozen=True)
@@ -168,7 +171,9 @@ def _forecast_part(
     sources["condition"] = pool.pairs["condition"]
     sources["part"] = pd.factorize(sources["treatment"])[0]
     edits = _plan_edits(found, sources, own, arms, inputs, fitted, part)
-    return Forecast(arms, found, sources, model.drawing, edits, measured.findings)
+    scored = question.held_out.any() and fitted.rows == "cells"
+    shifts = simple_shifts(measured, wanted, own, modality) if scored else {}
+    return Forecast(arms, found, sources, model.drawing, edits, measured.findings, shifts)
 
 
 def _scaled(found: Estimate, change: np.ndarray, gain: np.ndarray) -> Estimate:

@@ -115,21 +115,30 @@ class PredictionRun:
     def _scores(self, target: Target) -> list[tuple]:
         caps = scored_caps(self.inputs.design, [target])
         records: list[tuple] = []
-        for summary, edits in zip(self.inputs.summaries, self.edits, strict=True):
+        for summary, edits, forecasts in zip(self.inputs.summaries, self.edits, self.forecasts, strict=True):
             observed, _ = summary.sample(target.held_out, caps[target.held_out])
             if len(observed) < 2:
                 continue
             controls, counts = summary.sample(target.arms, caps[target.arms])
             x, _ = edits.apply(controls, np.repeat(target.arms, counts))
             predicted = replace(controls, x=to_dense(x) if isinstance(controls.x, np.ndarray) else to_csr(x))
+            arms = summary.of(np.union1d(target.arms, target.held_out))
+            shifts = _mean_shifts(forecasts, target.arms, counts)
+            if arms.unmeasured is not None:
+                kept = np.flatnonzero(~arms.unmeasured.any(0))
+                predicted, controls, observed = (each.genes(kept) for each in (predicted, controls, observed))
+                shifts = {name: shift[kept] for name, shift in shifts.items()}
             cells = {"ntnet": predicted, "no_change": controls}
-            if summary.statistics.unmeasured is not None:
-                kept = np.flatnonzero(~summary.of(np.union1d(target.arms, target.held_out)).unmeasured.any(0))  # type: ignore[union-attr]
-                cells = {method: each.genes(kept) for method, each in cells.items()}
-                observed = observed.genes(kept)
-            scores = score_cells(cells, cells["no_change"], observed, edits.features.modality, self.setup.device)
+            modality = edits.features.modality
+            scores = score_cells(cells, controls, observed, modality, self.setup.device, shifts=shifts)
             records += [(target.population, target.sample, edits.features.name, *score) for score in scores]
         return records
+
+
+def _mean_shifts(forecasts: list[Forecast], arms: np.ndarray, sizes: np.ndarray) -> dict[str, np.ndarray]:
+    own = next(each for each in forecasts if arms[0] in each.arms)
+    rows = np.searchsorted(own.arms, arms)
+    return {name: np.average(table[rows], axis=0, weights=sizes) for name, table in own.shifts.items()}
 
 
 def read_question(question: Question, source: MatrixSource, least_caps: np.ndarray, *, train: bool) -> Inputs:

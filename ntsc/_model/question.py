@@ -16,6 +16,7 @@ from ntsc._modalities.modality import Finding
 from ntsc._model.fitted import Fitted
 from ntsc._model.states import with_states
 from ntsc._reading.reader import MatrixChoice, MatrixSource
+from ntsc._settings import warn
 
 
 @dataclass(frozen=True)
@@ -75,13 +76,8 @@ class Question:
 
 def inherited(adata: AnnData, given: Columns, fitted: Fitted) -> Columns:
     """The columns that the user names, and otherwise those of training as far as `adata` has them."""
-    trained = fitted.columns
-    keys = {
-        name: value for name, value in vars(trained).items() if name.endswith("_key") and value in adata.obs.columns
-    }
-    keys |= {name: value for name, value in vars(given).items() if name.endswith("_key") and value is not None}
-    keys = {"condition_key": None, "celltype_key": None} | keys
-    return Columns(**keys, controls=given.controls or trained.controls)
+    named = {name: value for name, value in vars(given).items() if value}
+    return replace(fitted.columns.within(adata), **named)
 
 
 def ask(adata: AnnData, request: Request, source: MatrixSource, seed: int) -> Question:

@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import torch
 
-from ntsc._cells import Cells
+from ntsc._cells import Cells, moments
 from ntsc._design.arms import Choice, Design, matching_controls
-from ntsc._effects.measure import at_own_depth, measure
+from ntsc._effects.measure import Measurement, at_own_depth, measure
 from ntsc._modalities.modality import Modality
+from ntsc._modalities.statistics import DEPTH_LEVELS, ArmStatistics
 from ntsc._reading.inputs import Inputs
 from ntsc._tuning.measuring import MEASURING
+from ntsc.baselines._shifts import source_weights
 from ntsc.metrics import Comparison
 
 SCORED_CELLS = 1000
@@ -26,6 +29,7 @@ METRICS = (
     "r2_variances",
     "zero_gap",
 )
+METRICS_OF_MEANS = ("change_error", "change_correlation")
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,32 @@ def observed_change(inputs: Inputs, part: int, target: Target) -> np.ndarray:
     return np.average(change, axis=0, weights=own.size)
 
 
+def simple_shifts(
+    measured: Measurement, wanted: pd.DataFrame, own: ArmStatistics, modality: Modality
+) -> dict[str, np.ndarray]:
+    """Each wanted entry's change as a weighted mean of other entries' under the same treatment, by several rules."""
+    effects = measured.effects
+    entries = effects.entries
+    rows = np.flatnonzero(
+        (entries["treatment"] == wanted["treatment"].iloc[0]) & ~entries["control"].isin(wanted["control"])
+    )
+    if effects.controls is None or not len(rows):
+        return {}
+    means = np.nan_to_num(effects.controls.mean)
+    noise = np.nansum(effects.controls.variance, 1) / effects.controls.size
+    ours = wanted["control"].to_numpy()
+    theirs = entries["control"].to_numpy()[rows]
+    squares = np.square(means).sum(1) - noise
+    distances = squares[ours, None] + squares[theirs] - 2 * means[ours] @ means[theirs].T
+    by_entry = [source_weights(each) for each in distances]
+    shifts = {}
+    for name in by_entry[0]:
+        weights = np.array([each[name] / each[name].sum() for each in by_entry], dtype=np.float32)
+        change = weights @ np.nan_to_num(effects.change[rows])
+        shifts[name] = at_own_depth(change, own, measured.depth, modality, MEASURING)[0]
+    return shifts
+
+
 class EqualDepth:
     """Thins the deeper of a query's two arms, so that depth is no part of any score."""
 
@@ -96,6 +126,16 @@ class EqualDepth:
     def of_observed(self, cells: Cells) -> Cells:
         return self._thinned(cells, -self.gap)
 
+    def of_mean(self, mean: np.ndarray, controls: Cells) -> np.ndarray:
+        """For the gene means of cells as deep as `controls`."""
+        if self.gap >= 0:
+            return mean
+        depth = np.nanquantile(
+            self.modality.depth_and_total(controls)[0], (np.arange(DEPTH_LEVELS) + 0.5) / DEPTH_LEVELS
+        )
+        arm = ArmStatistics(np.ones(1), mean[None], mean[None], depth[None], np.zeros(1))
+        return self.modality.at_depth(arm, depth + self.gap, MEASURING).mean[0]
+
     def _thinned(self, cells: Cells, log_share: float) -> Cells:
         if log_share >= 0:
             return cells
@@ -109,12 +149,18 @@ def score_cells(
     modality: Modality,
     device: str | torch.device,
     metrics: Sequence[str] = METRICS,
+    shifts: dict[str, np.ndarray] | None = None,
 ) -> list[tuple[str, str, float]]:
-    """Each method's value for each metric."""
+    """Each method's value for each metric. Constant `shifts` of the controls are scored on their means alone."""
     depth = EqualDepth(controls, observed, modality, seed=0)
-    comparison = Comparison(depth.of_controls(controls).x, depth.of_observed(observed).x, device=device)
-    return [
-        (method, *score)
-        for method, cells in predictions.items()
-        for score in comparison.score(depth.of_controls(cells).x, metrics).items()
-    ]
+    start = depth.of_controls(controls).x
+    comparison = Comparison(start, depth.of_observed(observed).x, device=device)
+    scores = {method: comparison.score(depth.of_controls(cells).x, metrics) for method, cells in predictions.items()}
+    if shifts:
+        own_mean = moments(controls.x)[0]
+        mean = moments(start)[0]
+        for method, shift in shifts.items():
+            shifted = own_mean + modality.changes.bounded(own_mean, shift)
+            change = depth.of_mean(shifted, controls) - depth.of_mean(own_mean, controls)
+            scores[method] = comparison.score((mean + change)[None], METRICS_OF_MEANS)
+    return [(method, *score) for method, each in scores.items() for score in each.items()]

@@ -39,7 +39,7 @@ def save(fitted: Fitted, path: PathLike, *, overwrite: bool) -> None:
         raise FileExistsError(
             f"'{path}' exists and is no ntsc model, and only a model is replaced. Choose another name."
         )
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     parts = []
     for number, part in enumerate(fitted.parts):
         features = part.features
@@ -143,5 +143,5 @@ def _digest(description: str, arrays: dict[str, np.ndarray]) -> str:
     digest = hashlib.sha256(description.encode())
     for name in sorted(arrays):
         digest.update(f"{name}{arrays[name].dtype}{arrays[name].shape}".encode())
-        digest.update(arrays[name].ravel().view(np.uint8))
+        digest.update(arrays[name].ravel().view(np.uint8).data)
     return digest.hexdigest()

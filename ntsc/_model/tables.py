@@ -106,14 +106,17 @@ def _trust(
     """The verdict is that of the first feature set: the genes, if there are any."""
     evidence = pd.concat([each.estimate.evidence.iloc[[row]] for each, row in places[0]], ignore_index=True)
     numbers = evidence.drop(columns=["verdict", "reason"]).astype(float)
-    extra = sum(np.sum(each.edits[row].extra_variance) for each, row in places[0])
+    extra = np.average([np.mean(each.edits[row].extra_variance) for each, row in places[0]], weights=sizes)
     if len(evidence) > 1 or extra:
         weights = numbers.notna().mul(sizes, axis=0)
         mean = ((numbers * weights).sum() / weights.sum().where(weights.sum() > sizes.sum() / 2)).to_frame().T
         for flag in evidence.select_dtypes(bool):
             mean[flag] = mean[flag] >= 0.5
         response = responses[0]
-        pooled = [response["change"], response["error_variance"], response["cell_variance"] / sizes.sum()]
+        # The intervals are widened for prominent genes, which the expected error must not be.
+        error = response.get("fitted_variance", response["error_variance"])
+        noise = response.get("fitted_cell_variance", response["cell_variance"]) / sizes.sum()
+        pooled = [response["change"], error + extra, noise]
         mean["expected_error"] = 0 * mean["expected_error"] + expected_error(*(np.array([each]) for each in pooled))
         evidence = judge(mean, run.setup.tuning.transfer)
     return evidence.assign(n_cells=sizes.sum())

@@ -10,6 +10,16 @@ from ntsc.baselines._protocol import Fold
 _SMALLEST_DISTANCE = 1e-3
 
 
+def source_weights(distances: np.ndarray) -> dict[str, np.ndarray]:
+    """How each shift weighs the sources, whose control means lie at these squared `distances` from the query's."""
+    distances = distances.clip(_SMALLEST_DISTANCE)
+    return {
+        "balanced_shift": np.ones(len(distances)),
+        "nearest_shift": np.arange(len(distances)) == distances.argmin(),
+        "weighted_shift": distances**-2.0,
+    }
+
+
 def no_change(fold: Fold) -> np.ndarray:
     """Predict that the treatment does nothing."""
     return fold.x[fold.query]
@@ -23,18 +33,17 @@ def pooled_shift(fold: Fold) -> np.ndarray:
 
 def balanced_shift(fold: Fold) -> np.ndarray:
     """Add the mean of the sources' changes, each source counting once."""
-    change = np.mean([mean_change(fold.x, fold, source) for source in sources(fold)], axis=0)
-    return _shifted(fold, lambda _: change)
+    return _shifted_by_sources(fold, "balanced_shift")
 
 
 def nearest_shift(fold: Fold) -> np.ndarray:
     """Add the change of the source whose controls are most like the query population's."""
-    return _shifted_by_likeness(fold, lambda distances: np.arange(len(distances)) == distances.argmin())
+    return _shifted_by_sources(fold, "nearest_shift")
 
 
 def weighted_shift(fold: Fold) -> np.ndarray:
     """Add the sources' changes, weighted by the inverse fourth power of the distance between control means."""
-    return _shifted_by_likeness(fold, lambda distances: distances**-2.0)
+    return _shifted_by_sources(fold, "weighted_shift")
 
 
 def within_range(predicted: np.ndarray, fold: Fold) -> np.ndarray:
@@ -74,7 +83,7 @@ def _centre(cells: np.ndarray) -> tuple[np.ndarray, float]:
     return means, float(variances.sum() / len(cells))
 
 
-def _shifted_by_likeness(fold: Fold, weigh: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def _shifted_by_sources(fold: Fold, name: str) -> np.ndarray:
     masks = sources(fold)
     changes = np.stack([mean_change(fold.x, fold, source) for source in masks])
     centres = [_centre(fold.x[source & ~fold.treated]) for source in masks]
@@ -82,7 +91,7 @@ def _shifted_by_likeness(fold: Fold, weigh: Callable[[np.ndarray], np.ndarray]) 
     def change_for(controls: np.ndarray) -> np.ndarray:
         own, own_noise = _centre(controls)
         distances = np.array([np.square(own - centre).sum() - own_noise - noise for centre, noise in centres])
-        return np.average(changes, axis=0, weights=weigh(distances.clip(_SMALLEST_DISTANCE)))
+        return np.average(changes, axis=0, weights=source_weights(distances)[name])
 
     return _shifted(fold, change_for)
 

@@ -1,6 +1,5 @@
 """Predicted cells as an AnnData of their own."""
 
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -83,13 +82,8 @@ def combined(adata: AnnData, *, key: str = "ntnet", max_cells: int | None = None
     result = Prediction.read(adata, key)
     params = result.params
     controls = _predicted_rows(adata, key)
-    absent = [
-        name for name, value in vars(result.columns).items() if name != "controls" and value not in adata.obs.columns
-    ]
     known = PredictionKeys(key).known
-    strata = Strata.read(
-        adata, replace(result.columns, **dict.fromkeys(absent)), known if known in adata.obs.columns else None
-    )  # type: ignore[arg-type]
+    strata = Strata.read(adata, result.columns.within(adata), known if known in adata.obs.columns else None)
     held_out = strata.rows(_is_held_out(strata.table, result))
     if max_cells is not None:
         check_integer("max_cells", max_cells, 1)
@@ -124,7 +118,7 @@ def combined(adata: AnnData, *, key: str = "ntnet", max_cells: int | None = None
         obs[params["dose_key"]] = np.where(origin == 0, 0.0, params["dose"])
     if params["time_key"] in obs:
         obs[params["time_key"]] = np.where(
-            origin == 1, params["time"], pd.to_numeric(obs[params["time_key"]], "coerce")
+            origin == 1, params["time"] or 0, pd.to_numeric(obs[params["time_key"]], "coerce")
         )
     together = with_genes_of(adata, _normalised(x, cells.var, result) if normalise else x, obs, cells.var)
     if normalise and params["scale"] == "counts":
