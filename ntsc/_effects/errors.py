@@ -1,25 +1,47 @@
-"""The noise of measured changes, and how far a true change may lie from an estimated one."""
+"""Variances: of arms with few rows, and of the errors of estimated changes."""
 
 import numpy as np
 
-from ntsc._effects.tables import Effects
+TINY = 1e-15
+HALF_WIDTH = 1.6449
+"""Of a 90% interval, in standard deviations."""
+POOLED_ROWS = 4
+"""Rows that the variance of the other arms is worth to one arm's."""
 
-TINY = 1e-20
+
+def column_means(values: np.ndarray) -> np.ndarray:
+    """Means over the rows that are not NaN, and 0 where all are."""
+    present = np.isfinite(values)
+    return np.where(present, values, 0).sum(0) / np.maximum(present.sum(0, dtype=np.float32), 1)
 
 
-def change_noise(effects: Effects) -> np.ndarray:
-    """The sampling variance of each measured change, from both arms. It is 0 where no arm has two rows."""
-    noise = np.nan_to_num(effects.variance) / effects.entries["size"].to_numpy(np.float32)[:, None]
-    if effects.controls is not None:
-        rows = effects.entries["control"].to_numpy()
-        noise += (
-            np.nan_to_num(effects.controls.variance[rows]) / effects.controls.size[rows, None] * (rows >= 0)[:, None]
-        )
-    return noise
+def moderated(variance: np.ndarray, size: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Each arm's variance, drawn towards that of `others` as far as its few rows call for. NaN becomes theirs."""
+    pooled = column_means(others)
+    own_share = (size - 1) / (size - 1 + POOLED_ROWS)
+    return pooled + np.where(np.isfinite(variance), variance - pooled, 0) * own_share[:, None]
+
+
+def shrunk(change: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """A change drawn towards 0, by half where its square equals `noise`."""
+    square = change**2
+    return change * (square / (square + noise + TINY))
+
+
+def n_largest(n_genes: int) -> int:
+    """How many changes count as the largest: 100 genes, or a third of a panel."""
+    return max(1, min(100, n_genes // 3))
+
+
+def prominence(change: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """From 0 to 1: how readily each gene could be among the largest observed changes."""
+    size = change**2 + variance
+    rank = n_largest(size.shape[1])
+    return size / (size + np.partition(size, -rank, 1)[:, [-rank]] + TINY)
 
 
 def fit_variance(
-    terms: np.ndarray, residuals: np.ndarray, noise: np.ndarray, prior: np.ndarray, prior_count: float = 3.0
+    terms: np.ndarray, residuals: np.ndarray, noise: np.ndarray, prior: np.ndarray, prior_count: float
 ) -> np.ndarray:
     """Weights for which ``weights @ terms + noise`` is the variance of the residuals, by maximum likelihood.
 

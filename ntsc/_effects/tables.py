@@ -48,7 +48,7 @@ class Estimate:
     change: np.ndarray
     """The effect of the treatment alone."""
     error_variance: np.ndarray
-    """Of the true change about `change`, scaled so that the normal quantile gives a 90% interval."""
+    """Of the true change about `change`. With `repeat_noise`, the normal quantile gives a 90% interval."""
     repeat_noise: np.ndarray
     """The variance that a repeat of the experiment, of the entry's ``size``, adds in observing the change."""
     evidence: pd.DataFrame
@@ -59,4 +59,16 @@ class Estimate:
     The weights of each part of a treatment sum to about 1, or to less below the lowest dose.
     """
     answers: dict[str, np.ndarray] = field(default_factory=dict)
-    """Further arrays of wanted entries by features, for calls, gene sets and contrasts. Only made on request."""
+    """Further arrays of wanted entries by features, in the unit of `change` or its square. Only made on request.
+
+    - ``fitted_variance``, ``fitted_cell_variance``: `error_variance`, and `repeat_noise` times ``size``, before both
+      were widened to hold the largest observed changes. Expected errors and calls rest on these.
+    - ``control_variance``: the part of `repeat_noise` times ``size`` that is the controls'.
+    - ``measured_change``, ``measured_variance``: the plain mean change behind the estimate, and its sampling noise.
+    - ``source_change``, ``source_variance``: likewise for all sources alike, as the reference of a contrast.
+    - ``factor_1`` to ``factor_8``: patterns whose outer products sum to the covariance of the genes' errors.
+
+    `evidence` then also has skills, from ``n_left_out`` sources: the ``coverage`` of the intervals; ``sign_skill``, the
+    share of calls with the observed sign; ``contrast_skill``, the share of a source's difference from the others that
+    was predicted; and ``ranking_skill``, the Spearman correlation of the predicted and observed sizes of response.
+    """

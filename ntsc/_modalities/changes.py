@@ -26,6 +26,10 @@ class ChangeRules:
         """Transformed intensities are natural logarithms, except near zero."""
         return change / np.log(2)
 
+    def level_slope(self, start: np.ndarray, change: np.ndarray) -> np.ndarray:
+        """How much `change` would grow for each unit by which its start were higher, if it were a fold change."""
+        return np.zeros_like(change)
+
 
 @dataclass(frozen=True)
 class MarkerChanges(ChangeRules):
@@ -48,6 +52,10 @@ class ExpressionChanges(ChangeRules):
     def log2_fold_change(self, start: np.ndarray, change: np.ndarray) -> np.ndarray:
         return _log2_ratio(np.expm1(np.maximum(start + change, 0)), np.expm1(start), _off_level(start))
 
+    def level_slope(self, start: np.ndarray, change: np.ndarray) -> np.ndarray:
+        """A gene falls in proportion to its level, but is switched on from any."""
+        return _fall_slope(start, change)
+
 
 @dataclass(frozen=True)
 class PeakChanges(ChangeRules):
@@ -64,6 +72,13 @@ class PeakChanges(ChangeRules):
     def log2_fold_change(self, start: np.ndarray, change: np.ndarray) -> np.ndarray:
         return _log2_ratio(np.maximum(start + change, 0), start, _off_level(start))
 
+    def level_slope(self, start: np.ndarray, change: np.ndarray) -> np.ndarray:
+        return _fall_slope(start, change) + _fall_slope(1 - start, -change)
+
+
+def _fall_slope(start: np.ndarray, change: np.ndarray) -> np.ndarray:
+    return np.minimum(change, 0) / (np.maximum(start, 0) + _off_level(start))
+
 
 def _share_left(amount: np.ndarray, losses: np.ndarray) -> np.ndarray:
     return (1 - np.clip(losses / np.maximum(amount, TINY), 0, 1)).prod(0)
@@ -71,7 +86,7 @@ def _share_left(amount: np.ndarray, losses: np.ndarray) -> np.ndarray:
 
 def _off_level(start: np.ndarray) -> np.ndarray:
     """Means well below this are alike: practically off."""
-    return 0.1 * np.nan_to_num(start).mean(-1, keepdims=True) + TINY
+    return 0.3 * np.nan_to_num(start).mean(-1, keepdims=True) + TINY
 
 
 def _log2_ratio(after: np.ndarray, before: np.ndarray, pseudocount: np.ndarray) -> np.ndarray:
