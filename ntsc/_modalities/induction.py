@@ -1,5 +1,6 @@
 """Large rises of a few genes: the network says which cells gain, and bursts give the sources' variance."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,22 +13,37 @@ from ntsc._modalities.thinning import TINY, Molecules
 from ntsc._tuning.drawing import DrawingTuning
 
 ROUNDING, BURSTING = 5, 6
-NEWTON_STEPS = 8
+NEWTON_STEPS = 9
 LARGEST_LOG = 30.0
-BURST_VARIANCE = np.pi**2 / 6
+BURST_VARIANCE = math.pi**2 / 6
 """Of the log of an exponential draw. Its long side is the low one, as that of cells which do not respond."""
 
 
 @dataclass(frozen=True)
+class InductionDraws:
+    """What sets a cell's gains apart from the others', as cells by genes."""
+
+    steering: np.ndarray
+    move: np.ndarray
+    noise: np.ndarray
+    rounding: np.ndarray
+
+
+@dataclass(frozen=True)
 class Induction:
-    """A cell gains ``depth * exp(strength + steering + burst * noise)`` molecules of each of `genes`."""
+    """A cell gains molecules of each of `genes` at the rate ``exp(strength + steering + burst * noise)``."""
 
     genes: np.ndarray
     feature_keys: np.ndarray
     loadings: np.ndarray
-    own_level: np.ndarray
+    by_position: np.ndarray
+    by_move: np.ndarray
+    by_value: np.ndarray
+    """How far the cell's place in its state, its own response and what it has already steer its gains."""
     strength: np.ndarray
     burst: np.ndarray
+    saturation: np.ndarray
+    """The rate that the cells which respond most approach."""
     library: float
 
     @classmethod
@@ -43,52 +59,65 @@ class Induction:
         variance = _variance(goal, genes, values, wanted, tuning)
 
         # How much a value grows with the log of its rate: as its mean where it is rare, and by 1 where it is common.
-        sensitivity = np.maximum(-np.expm1(-wanted), wanted * np.exp(-wanted / np.log1p(unit)))
-        loadings = tuning.steering * goal.loadings[genes]
-        steered = expand(goal.variation.position + goal.variation.move, loadings).var(0)
-        loadings = loadings * (np.sqrt((variance / (steered + TINY)).clip(max=1)) / sensitivity)[:, None]
-        own_level = (tuning.own_level * start / wanted / np.maximum(np.log1p(unit), 1)).astype(np.float32)
-        strength = np.log(np.maximum(np.expm1(wanted) - np.expm1(start), TINY) / unit).astype(np.float32)
-        burst = np.full(len(genes), 0.5, dtype=np.float32)
-        step = cls(genes, short_keys(goal.feature_keys[genes], 0), loadings, own_level, strength, burst, library)
-
-        steering, noise, rounding = step._draws(cells, values, goal.variation)
-        strength = strength - np.log(np.exp(steering.clip(max=LARGEST_LOG)).mean(0) + TINY)
+        sensitivity = np.maximum(-np.expm1(-wanted), wanted * np.exp(-wanted / math.log1p(unit)))
+        level = wanted + variance / wanted
+        step = cls(
+            genes=genes,
+            feature_keys=short_keys(goal.feature_keys[genes], 0),
+            loadings=goal.loadings[genes],
+            by_position=tuning.steering / sensitivity,
+            by_move=1 / sensitivity,
+            by_value=tuning.own_level * start / wanted / max(math.log1p(unit), 1),
+            strength=np.log(np.maximum(np.expm1(wanted) - np.expm1(start), TINY) / unit),
+            burst=np.full(len(genes), 0.5, dtype=np.float32),
+            saturation=tuning.saturation * (np.expm1(level.clip(max=LARGEST_LOG)) / unit).clip(min=1),
+            library=library,
+        )
+        draws = step._draws(cells, values, goal.variation)
         for number in range(NEWTON_STEPS):
-            gains = _gains(depth, strength + steering + burst * noise)
-            edited = molecules.changed_by(np.floor(gains + rounding), library)
+            rates = step._rates(draws)
+            gains = depth[:, None] * rates
+            edited = molecules.changed_by(np.floor(gains + draws.rounding), library)
             # The slope of the expected value: by whole molecules while gains are few, and smoothly beyond.
-            next_step = np.log1p(molecules.worth * np.exp(-edited))
-            slope = np.maximum((gains * next_step).clip(max=np.log1p(molecules.worth) + 1).mean(0), TINY)
-            missed = wanted - edited.mean(0)
-            strength = strength + (missed / slope).clip(-2, 2) * (1 if number < NEWTON_STEPS - 2 else 0.6)
-            if 0 < number < NEWTON_STEPS - 3 and goal.sources is not None:
+            slopes = gains * np.log1p(molecules.worth * np.exp(-edited)) * (1 - rates / step.saturation)
+            slope = slopes.mean(0).clip(min=TINY)
+            step = replace(step, strength=step.strength + ((wanted - edited.mean(0)) / slope).clip(-2, 2))
+            if 0 < number < NEWTON_STEPS - 3:
+                step = replace(step, by_move=1 / np.maximum(slope, tuning.least_slope * sensitivity))
+            if 1 < number < NEWTON_STEPS - 3 and goal.sources is not None:
                 lacking = (variance - edited.var(0)) / (BURST_VARIANCE * np.maximum(slope, 0.3) ** 2)
-                burst = np.sqrt((burst**2 + lacking).clip(*np.square(tuning.bursts))).astype(np.float32)
-        return replace(step, strength=strength.astype(np.float32), burst=burst)
+                step = replace(
+                    step, burst=np.sqrt((step.burst**2 + lacking).clip(*(each**2 for each in tuning.bursts)))
+                )
+        return step
 
-    def __call__(self, cells: Cells, depth: np.ndarray, variation: Variation) -> Matrix:
-        """The new values where molecules are gained, among all genes."""
+    def __call__(self, cells: Cells, depth: np.ndarray, variation: Variation) -> tuple[Matrix, np.ndarray]:
+        """The new values where molecules are gained, among all genes, and the worth that each cell has gained."""
         values = cells.x[:, self.genes].toarray()
-        steering, noise, rounding = self._draws(cells, values, variation)
-        gained = np.floor(_gains(depth, self.strength + steering + self.burst * noise) + rounding)
-        edited = to_csr(Molecules.of(values, cells.unit[:, None]).changed_by(gained, self.library) * (gained > 0))
-        return sp.csr_matrix((edited.data, self.genes[edited.indices], edited.indptr), shape=cells.x.shape)
+        draws = self._draws(cells, values, variation)
+        gained = np.floor(depth[:, None] * self._rates(draws) + draws.rounding)
+        molecules = Molecules.of(values, cells.unit[:, None])
+        edited = to_csr(molecules.changed_by(gained, self.library) * (gained > 0))
+        matrix = sp.csr_matrix((edited.data, self.genes[edited.indices], edited.indptr), shape=cells.x.shape)
+        return matrix, (gained * molecules.worth).sum(1)
 
-    def _draws(self, cells: Cells, values: np.ndarray, variation: Variation) -> tuple[np.ndarray, ...]:
-        steering = expand(variation.position + variation.move, self.loadings) + self.own_level * values
-        noise = np.log(-np.log(uniform(short_keys(cells.key, BURSTING)[:, None], self.feature_keys)))
-        rounding = uniform(short_keys(cells.key, ROUNDING)[:, None], self.feature_keys)
-        return steering, noise + np.float32(np.euler_gamma), rounding
+    def _draws(self, cells: Cells, values: np.ndarray, variation: Variation) -> InductionDraws:
+        bursts = uniform(short_keys(cells.key, BURSTING)[:, None], self.feature_keys)
+        return InductionDraws(
+            steering=self.by_position * expand(variation.position, self.loadings) + self.by_value * values,
+            move=expand(variation.move, self.loadings),
+            noise=np.log(-np.log(bursts)) + np.float32(np.euler_gamma),
+            rounding=uniform(short_keys(cells.key, ROUNDING)[:, None], self.feature_keys),
+        )
 
-
-def _gains(depth: np.ndarray, log_rate: np.ndarray) -> np.ndarray:
-    return depth[:, None] * np.exp(log_rate.clip(-LARGEST_LOG, LARGEST_LOG))
+    def _rates(self, draws: InductionDraws) -> np.ndarray:
+        log_rate = self.strength + draws.steering + self.by_move * draws.move + self.burst * draws.noise
+        return 1 / (np.exp(-log_rate.clip(-LARGEST_LOG, LARGEST_LOG)) + 1 / self.saturation)
 
 
 def _induced(goal: Goal, unit: float, tuning: DrawingTuning) -> np.ndarray:
     """The genes that rise most, and any other whose rise a single first molecule in each cell could not carry."""
-    rise = (goal.mean - goal.start) / min(np.log1p(unit), 1)
+    rise = (goal.mean - goal.start) / min(math.log1p(unit), 1)
     ranked = np.argsort(-rise, kind="stable")
     count = max(min(tuning.induced_genes, int((rise > 0.03).sum())), int((rise > 0.4).sum()))
     return np.sort(ranked[:count])

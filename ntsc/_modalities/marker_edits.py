@@ -7,7 +7,7 @@ import numpy as np
 from ntsc._cells import Cells, Matrix
 from ntsc._modalities.draws import short_keys, uniform
 from ntsc._modalities.steps import Editing, Goal, SourceProfiles, Step, Variation, expand
-from ntsc._quantiles import BIN_CENTRES, QuantileMap, bin_means, interpolate
+from ntsc._quantiles import BIN_CENTRES, bin_means, interpolate
 from ntsc._tuning.drawing import DrawingTuning
 
 TIES = 0
@@ -96,8 +96,10 @@ def _reshaping(own: np.ndarray, goal: Goal, tuning: DrawingTuning) -> np.ndarray
     shifts = sources.after - sources.before
     noise = (sources.before.var(1) + sources.after.var(1)) / (2 * sources.sizes[:, None])
     by_rank = np.tensordot(weights, shifts, 1)
-    maps = [QuantileMap.between(*pair) for pair in zip(sources.before, sources.after, strict=True)]
-    by_value = np.tensordot(weights, [each.shift(own) for each in maps], 1)
+    # Tied values are told apart by their rank.
+    ties = BIN_CENTRES[:, None] * tuning.tie_spread * sources.after.std(1).max(0)
+    each = [interpolate(own + ties, before + ties, shift) for before, shift in zip(sources.before, shifts, strict=True)]
+    by_value = np.tensordot(weights, each, 1)
     shift = by_rank + tuning.by_value * (by_value - by_rank)
 
     disagreement = shares @ (shifts - np.tensordot(shares, shifts, 1)).var(1)

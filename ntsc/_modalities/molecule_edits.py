@@ -1,6 +1,6 @@
 """Editing RNA by adding and removing whole molecules."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,9 @@ from ntsc._modalities.induction import Induction
 from ntsc._modalities.steps import Editing, Goal, Step, Variation
 from ntsc._modalities.thinning import Resampling
 from ntsc._tuning.drawing import DrawingTuning
+
+BALANCING_CELLS = 64
+MOST_SURPLUS = 0.5
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,19 @@ class MoleculeEditing(Editing):
         depth = depth / usual_depth
         induction = Induction.solve(goal, depth, self.library, tuning)
         resampling = Resampling.solve(goal, depth, self.library, induction.genes, tuning)
-        return MoleculeStep(self, usual_depth, induction, resampling)
+        step = MoleculeStep(self, usual_depth, induction, resampling)
+        cells = goal.sample[:BALANCING_CELLS]
+        totals = _totals(cells.x)
+        filled = totals[totals > 0]
+        # Cells that were not brought to one total over these very genes have no total to keep.
+        if not (tuning.keep_depth and len(filled) > 1 and np.ptp(filled) < 0.01 * filled.max()):
+            return step
+        variation = Variation(goal.variation.position[: len(cells)], goal.variation.move[: len(cells)])
+        _, gained = induction(cells, depth[: len(cells)], variation)
+        surplus = _totals(step(cells, variation)).sum() - totals.sum()
+        tolerated = tuning.depth_tolerance * totals.sum()
+        surplus -= surplus.clip(-tolerated, tolerated)
+        return replace(step, total=float(filled.mean()), room=float(gained.sum() - surplus) / len(filled))
 
 
 @dataclass(frozen=True)
@@ -40,8 +55,18 @@ class MoleculeStep:
     usual_depth: float
     induction: Induction
     resampling: Resampling
+    total: float = np.inf
+    room: float = 0.0
+    """What the resampling takes from a cell's `total`. A cell that gains more or less makes that up from all genes."""
 
     def __call__(self, cells: Cells, variation: Variation) -> Matrix:
         depth = self.editing.depth(cells) / self.usual_depth
-        gained = self.induction(cells, depth, variation).maximum(self.resampling.first_molecules(cells, depth))
-        return self.resampling.stored(cells).maximum(gained)
+        induced, gained = self.induction(cells, depth, variation)
+        surplus = ((gained - self.room) / self.total).clip(-MOST_SURPLUS, MOST_SURPLUS)
+        return self.resampling.stored(cells, surplus).maximum(
+            induced.maximum(self.resampling.first_molecules(cells, depth))
+        )
+
+
+def _totals(x: Matrix) -> np.ndarray:
+    return np.asarray(x.expm1().sum(1)).ravel()

@@ -105,14 +105,14 @@ class Resampling:
             log_factor += np.sign(wanted - achieved - anchor * log_factor) * np.log(SEARCH_RANGE) / 2 ** (halving + 1)
         return replace(step, rate=_rate(guess * np.exp(log_factor), rises))
 
-    def stored(self, cells: Cells) -> Matrix:
-        """The stored values, edited. Those that fall to zero stay stored."""
+    def stored(self, cells: Cells, surplus: np.ndarray) -> Matrix:
+        """The stored values, edited, and less the share `surplus` of each cell. Those that fall to 0 stay stored."""
         x = cells.x
         unit = per_entry(x, cells.unit)
         rate = self.rate.take(x.indices)
-        change = np.rint(np.expm1(x.data) / np.maximum(unit, TINY)).clip(min=1)
-        change += np.float32(self.dispersion) * (rate > 0)
-        change *= rate
+        count = np.rint(np.expm1(x.data) / np.maximum(unit, TINY)).clip(min=1)
+        change = rate * (count + np.float32(self.dispersion) * (rate > 0))
+        change -= count * per_entry(x, surplus)
         change += self._rounding(cells)
         changed = np.flatnonzero((change < 0) | (change >= 1))
         values = x.data.copy()

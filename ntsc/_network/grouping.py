@@ -9,7 +9,7 @@ import torch
 from ntsc._cells import Cells
 from ntsc._network.network import Network
 from ntsc._network.parts import Parts
-from ntsc._network.states import Mixture, leading_directions, merge_clusters
+from ntsc._network.states import Mixture, leading_directions
 from ntsc._tuning.drawing import DrawingTuning, StateTuning
 
 
@@ -30,13 +30,11 @@ class Grouping:
             return cls.single(scores)
         scores = scores[: tuning.most_cells]
         directions = leading_directions(scores, tuning.components)
-        leading = scores @ directions
-        mixture = Mixture.fit(torch.as_tensor(leading, device="cpu"), torch.Generator().manual_seed(0), tuning)
+        leading = torch.as_tensor(scores @ directions, device="cpu")
+        mixture = Mixture.fit(leading, torch.Generator().manual_seed(0), tuning)
         centres = mixture.centres.numpy() @ directions.T
-        cluster = squared_distances(scores, centres).argmin(1)
-        occupied, cluster = np.unique(cluster, return_inverse=True)
-        groups = merge_clusters(leading, cluster, len(occupied), tuning)
-        return cls(centres[occupied], groups) if groups.any() else cls.single(scores)
+        occupied = np.unique(squared_distances(scores, centres).argmin(1))
+        return cls(centres[occupied], np.unique(mixture.state[occupied], return_inverse=True)[1])
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         return self.group_of_cluster[squared_distances(scores, self.centres).argmin(1)]

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 
 from ntsc._modalities.steps import Editing
+from ntsc._network.merging import merge_clusters
 from ntsc._network.requests import TrainingCells
-from ntsc._network.states import Displacement, Mixture, leading_directions, merge_clusters
+from ntsc._network.states import Displacement, Mixture, leading_directions
 from ntsc._quantiles import quantiles
 from ntsc._tuning.drawing import StateTuning
 
@@ -90,25 +91,25 @@ def find_states(training: TrainingCells, scores: np.ndarray, seed: int, tuning: 
         return state
     pooled = pooled[:: len(pooled) // tuning.most_cells + 1]
     leading = torch.as_tensor(scores @ leading_directions(scores[pooled], tuning.components), device="cpu")
-    pool = leading[pooled]
-    mixture = Mixture.fit(pool, torch.Generator().manual_seed(seed), tuning)
-    state_of_cluster = merge_clusters(pool.numpy(), mixture.likeliest(pool), len(mixture.shares), tuning)
-    if not state_of_cluster.any():
+    mixture = Mixture.fit(leading[pooled], torch.Generator().manual_seed(seed), tuning)
+    if not mixture.state.any():
         return state
 
     large = sizes >= tuning.least_cells
     for control in np.flatnonzero(is_control & large):
         rows = slice(*training.starts[control : control + 2])
-        own = mixture.adapted(leading[rows])
-        cluster = own.likeliest(leading[rows])
-        own_states = _states_within(leading[rows].numpy(), cluster, state_of_cluster, tuning)
+        members = mixture.members(leading[rows])
+        cluster = members.argmax(1).numpy()
+        own_states = _states_within(leading[rows].numpy(), cluster, mixture.state, tuning)
+        own = Mixture.of(leading[rows], members, mixture.centres, own_states)
         state[rows] = own_states[cluster]
         for treated in np.flatnonzero((training.control_of == control) & large):
             rows = slice(*training.starts[treated : treated + 2])
             if len(set(own_states)) == 1:
                 state[rows] = own_states[0]
             else:
-                state[rows] = own_states[Displacement.fit(own, leading[rows], tuning).treated.likeliest(leading[rows])]
+                displacement = Displacement.fit(own, leading[rows], tuning)
+                state[rows] = own_states[displacement.likeliest(leading[rows])]
     return state
 
 

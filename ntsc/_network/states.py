@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ntsc._cells import Cells
 from ntsc._network.components import column_means, principal_axes, project
+from ntsc._network.merging import merge_clusters
 from ntsc._tuning.drawing import StateTuning
 
 DEFAULT = StateTuning()
@@ -23,36 +24,44 @@ class Mixture:
 
     centres: Tensor
     shares: Tensor
-    variance: Tensor
+    covariance: Tensor
+    """Of the cells about their centres. The clusters themselves are fitted with its mean variance."""
+    state: np.ndarray
+    """Of each cluster. Clusters that no gap divides have the same one."""
 
     @classmethod
     def fit(cls, cells: Tensor, generator: torch.Generator, tuning: StateTuning = DEFAULT) -> "Mixture":
         count = min(max(len(cells) // tuning.cells_per_cluster, 2), tuning.most_clusters)
         floor = 1e-4 * cells.var(0, correction=0).mean() + 1e-12
-        mixture = cls(_spread_seeds(cells, count, generator), cells.new_full((count,), 1 / count), floor)
+        centres = _spread_seeds(cells, count, generator)
+        members = (-torch.cdist(cells, centres).square() / floor).softmax(1)
         for _ in range(tuning.rounds):
-            members = mixture.log_densities(cells).softmax(1)
             sizes = members.sum(0) + 1e-6
             centres = members.T @ cells / sizes[:, None]
-            variance = (members * torch.cdist(cells, centres).square()).sum() / cells.numel()
-            mixture = cls(centres, sizes / len(cells), variance + floor)
-        return mixture
+            distances = torch.cdist(cells, centres).square()
+            variance = (members * distances).sum() / cells.numel() + floor
+            members = (sizes.log() - distances / (2 * variance)).softmax(1)
+        cluster = members.argmax(1).cpu().numpy()
+        return cls.of(cells, members, centres, merge_clusters(cells.cpu().numpy(), cluster, count, tuning))
 
-    def log_densities(self, cells: Tensor) -> Tensor:
-        """Cells by clusters, up to a constant."""
-        return self.shares.log() - torch.cdist(cells, self.centres).square() / (2 * self.variance)
+    @classmethod
+    def of(cls, cells: Tensor, members: Tensor, fallback: Tensor, state: np.ndarray) -> "Mixture":
+        """From cells by clusters. An empty cluster stays at its row of `fallback`."""
+        sizes = members.sum(0) + 1e-3
+        centres = (members.T @ cells + 1e-3 * fallback) / sizes[:, None]
+        mean = cells.mean(0)
+        total = (cells - mean).T @ (cells - mean) / len(cells)
+        between = ((centres - mean).T * members.mean(0)) @ (centres - mean)
+        ridge = (1e-3 * total.diagonal().mean() + 1e-12) * torch.eye(len(total), dtype=total.dtype, device=total.device)
+        return cls(centres, sizes / len(cells), total - between + ridge, state)
 
-    def likeliest(self, cells: Tensor) -> np.ndarray:
-        """Each cell's cluster, in double precision so that the other cells cannot tip a close call."""
-        precise = Mixture(self.centres.double(), self.shares.double(), self.variance.double())
-        return precise.log_densities(cells.double()).argmax(1).cpu().numpy()
+    @property
+    def variance(self) -> Tensor:
+        return self.covariance.diagonal().mean()
 
-    def adapted(self, cells: Tensor) -> "Mixture":
-        """The same clusters, with the sizes and places that they have among `cells`."""
-        members = self.log_densities(cells).softmax(1)
-        sizes = members.sum(0)
-        centres = (members.T @ cells + self.centres) / (sizes[:, None] + 1)
-        return Mixture(centres, (sizes + 1e-6) / len(cells), self.variance)
+    def members(self, cells: Tensor) -> Tensor:
+        """Cells by clusters: how likely each cell is to belong to each."""
+        return (self.shares.log() - torch.cdist(cells, self.centres).square() / (2 * self.variance)).softmax(1)
 
 
 def _spread_seeds(cells: Tensor, count: int, generator: torch.Generator) -> Tensor:
@@ -69,53 +78,81 @@ def _spread_seeds(cells: Tensor, count: int, generator: torch.Generator) -> Tens
 class Displacement:
     """Where a treatment has moved each cluster of the controls.
 
-    The clusters may also have changed in size, so that a change of composition is not taken for a movement.
+    A treated cell is a control cell plus a response that varies in directions of its own. Those directions then count
+    for little in telling its cluster, and the others, such as the markers of its lineage, decide.
     """
 
-    treated: Mixture
+    slopes: Tensor
+    offsets: Tensor
+    """Of each cluster's log density, which is linear in the cell, up to a constant."""
     shifts: Tensor
 
     @classmethod
-    def fit(cls, controls: Mixture, cells: Tensor, tuning: StateTuning = DEFAULT) -> "Displacement":
-        """Follow the clusters to the treated `cells`: all by one shift, then by region, then by neighbourhood.
-
-        Overlapping clusters change size together. Left free, their sizes would explain a shift away.
-        """
-        near = (-torch.cdist(controls.centres, controls.centres).square() / (4 * controls.variance)).softmax(1)
-        region = torch.linalg.matrix_power(near, tuning.diffusion_steps)
-        everywhere = torch.ones_like(near)
-
-        def refined(current: Displacement, move_with: Tensor, grow_with: Tensor) -> Displacement:
-            for _ in range(tuning.rounds):
-                current = current._updated(controls, cells, move_with, grow_with)
-            return current
-
-        mean_shift = cells.mean(0) - controls.shares @ controls.centres
-        from_rest = refined(cls._of(controls, controls.shares, 0 * mean_shift), everywhere, region)
-        from_mean = refined(cls._of(controls, controls.shares, mean_shift), everywhere, region)
-        rest_wins = from_rest._log_likelihood(cells) >= from_mean._log_likelihood(cells)
-        shares = torch.where(rest_wins, from_rest.treated.shares, from_mean.treated.shares)
-        pooled = cls._of(controls, shares, torch.where(rest_wins, from_rest.shifts, from_mean.shifts))
-        return refined(refined(pooled, region, region), near, near)
-
-    def undo(self, cells: Tensor) -> Tensor:
-        return cells - self.treated.log_densities(cells).softmax(1) @ self.shifts
+    def none(cls, controls: Mixture) -> "Displacement":
+        """For cells that have not moved."""
+        return cls._of(controls.centres, controls.shares, controls.covariance, 0 * controls.centres)
 
     @classmethod
-    def _of(cls, controls: Mixture, shares: Tensor, shifts: Tensor) -> "Displacement":
-        return cls(Mixture(controls.centres + shifts, shares, controls.variance), shifts.expand_as(controls.centres))
+    def fit(cls, controls: Mixture, cells: Tensor, tuning: StateTuning = DEFAULT) -> "Displacement":
+        """Follow the clusters to the treated `cells`, by expectation-maximisation.
 
-    def _log_likelihood(self, cells: Tensor) -> Tensor:
-        return self.treated.log_densities(cells).logsumexp(1).sum()
-
-    def _updated(self, controls: Mixture, cells: Tensor, move_with: Tensor, grow_with: Tensor) -> "Displacement":
-        """A round of expectation-maximisation, in which the two matrices say whose evidence each cluster shares."""
-        members = self.treated.log_densities(cells).softmax(1)
+        They may have changed in size, so that a change of composition is not taken for a movement. But those of one
+        state change size together: left free, their sizes would explain a shift away.
+        """
+        together = torch.as_tensor(controls.state[:, None] == controls.state, dtype=cells.dtype, device=cells.device)
+        # Either the cells have not moved and only the proportions have changed, or the other way round.
+        starts = (cells, cells - cells.mean(0) + controls.shares @ controls.centres)
+        first, second = (_followed(controls, cells, cls.none(controls).members(x), together, tuning) for x in starts)
+        members, centres, shares, covariance = (
+            torch.where(first[0] >= second[0], *each) for each in zip(first[1:], second[1:], strict=True)
+        )
+        # Neighbouring clusters share their evidence, and together they take each state's mean back to its controls'.
+        near = together * (-torch.cdist(controls.centres, controls.centres).square() / (4 * controls.variance)).exp()
         sizes = members.sum(0)
-        totals = members.T @ cells - sizes[:, None] * controls.centres
-        shifts = (move_with @ totals + self.shifts) / (move_with @ sizes + 1)[:, None]
-        shares = controls.shares * (grow_with @ sizes + 1) / (grow_with @ controls.shares * len(cells) + 1)
-        return self._of(controls, shares / shares.sum(), shifts)
+        totals = members.T @ cells
+        shifts = near @ (totals - sizes[:, None] * controls.centres) / (near @ sizes + 1)[:, None]
+        homes = (together * controls.shares) @ controls.centres / (together @ controls.shares)[:, None]
+        shifts += together @ (totals - sizes[:, None] * (shifts + homes)) / (together @ sizes + 1e-3)[:, None]
+        return cls._of(centres, shares, covariance, shifts)
+
+    @classmethod
+    def _of(cls, centres: Tensor, shares: Tensor, covariance: Tensor, shifts: Tensor) -> "Displacement":
+        slopes = torch.linalg.solve_ex(covariance, centres.T).result
+        return cls(slopes, shares.log() - (centres.T * slopes).sum(0) / 2, shifts)
+
+    def members(self, cells: Tensor) -> Tensor:
+        """Cells by clusters: how likely each cell is to have come from each."""
+        return (cells @ self.slopes.to(cells.dtype) + self.offsets).softmax(1)
+
+    def likeliest(self, cells: Tensor) -> np.ndarray:
+        """Each cell's cluster, in double precision so that the other cells cannot tip a close call."""
+        return self.members(cells.double()).argmax(1).cpu().numpy()
+
+    def undo(self, cells: Tensor) -> Tensor:
+        return cells - self.members(cells) @ self.shifts
+
+
+def _followed(
+    controls: Mixture, cells: Tensor, members: Tensor, together: Tensor, tuning: StateTuning
+) -> tuple[Tensor, ...]:
+    """The log likelihood, members, centres, shares and covariance of the treated cells, from a guess of `members`."""
+    mean = cells.mean(0)
+    cells = cells - mean
+    scatter = cells.T @ cells
+    # The controls' covariance counts as so many cells, which steadies that of a small arm.
+    prior = cells.shape[1]
+    for _ in range(tuning.following_rounds):
+        sizes = members.sum(0)
+        centres = controls.centres - sizes @ controls.centres / len(cells)
+        crossed = cells.T @ members @ centres
+        residual = scatter - crossed - crossed.T + (centres.T * sizes) @ centres
+        covariance = (residual + prior * controls.covariance) / (len(cells) + prior)
+        shares = controls.shares * (together @ sizes + 1) / (together @ controls.shares * len(cells) + 1)
+        model = Displacement._of(centres, shares / shares.sum(), covariance, centres)
+        members = model.members(cells)
+    shared = torch.linalg.solve_ex(covariance, scatter).result.trace() + len(cells) * covariance.slogdet()[1]
+    likelihood = (cells @ model.slopes + model.offsets).logsumexp(1).sum() - shared / 2
+    return likelihood, members, centres + mean, shares, covariance
 
 
 def leading_directions(scores: np.ndarray, count: int) -> np.ndarray:
@@ -124,50 +161,13 @@ def leading_directions(scores: np.ndarray, count: int) -> np.ndarray:
     return np.linalg.eigh(centred.T @ centred)[1][:, -count:]
 
 
-def merge_clusters(cells: np.ndarray, cluster: np.ndarray, count: int, tuning: StateTuning) -> np.ndarray:
-    """The state of each of `count` clusters. Those that are small, or that no gap divides, are joined."""
-    state = np.arange(count)
-    ones_first = np.column_stack([np.ones(len(cells)), cells - cells.mean(0, dtype=np.float64)])
-    products = np.stack([ones_first[cluster == each].T @ ones_first[cluster == each] for each in state])
-    alive = np.flatnonzero(products[:, 0, 0])
-    state[products[:, 0, 0] == 0] = products[:, 0, 0].argmax()
-    while len(alive) > 1:
-        sizes = products[alive, 0, 0]
-        gaps = _gaps(products[alive])
-        if sizes.min() < tuning.least_cells:
-            gaps[np.arange(len(alive)) != sizes.argmin()] = np.inf
-        elif gaps.min() >= tuning.separation:
-            break
-        leaving, staying = alive[list(np.unravel_index(gaps.argmin(), gaps.shape))]
-        products[staying] += products[leaving]
-        state[state == leaving] = staying
-        alive = alive[alive != leaving]
-    return np.unique(state, return_inverse=True)[1]
-
-
-def _gaps(products: np.ndarray) -> np.ndarray:
-    """The distance between each two clusters, in their deviations along the line that joins them."""
-    moments = products / products[:, :1, :1]
-    means = moments[:, 0, 1:]
-    covariances = moments[:, 1:, 1:] - means[:, :, None] * means[:, None]
-    lines = means[:, None] - means
-    lengths = np.square(lines).sum(2)
-    totals = np.trace(covariances, axis1=1, axis2=2).clip(min=0)[:, None]
-    # Clustering chose the line on which these very cells look narrow and apart, so it is doubted on both counts.
-    along = np.maximum(((lines @ covariances) * lines).sum(2) / (lengths + 1e-30), totals / means.shape[1])
-    noise = totals / products[:, :1, 0]
-    gaps = np.sqrt(2 * (lengths - noise - noise.T).clip(min=0) / (along + along.T + 1e-30))
-    np.fill_diagonal(gaps, np.inf)
-    return gaps
-
-
 @dataclass(frozen=True)
 class States:
     """The states of some control cells, and where each treatment has moved them."""
 
     centre: Tensor
     axes: Tensor
-    mixtures: tuple[Mixture, ...]
+    displacements: tuple[Displacement, ...]
     """The controls', and then each treatment's."""
     state_of_cluster: np.ndarray
 
@@ -183,7 +183,7 @@ class States:
         scores = project(cells.x, self.centre, self.axes)
         for each in np.unique(arm):
             rows = np.flatnonzero(arm == each)
-            labels[rows] = self.state_of_cluster[self.mixtures[each].likeliest(scores[rows])]
+            labels[rows] = self.state_of_cluster[self.displacements[each].likeliest(scores[rows])]
         return labels
 
 
@@ -197,11 +197,8 @@ def fit_states(controls: Cells, treated: Sequence[Cells], seed: int, tuning: Sta
     axes = principal_axes(controls.x, centre, tuning.components, generator)
     scores = project(controls.x, centre, axes)
     mixture = Mixture.fit(scores, generator, tuning)
-    state_of_cluster = merge_clusters(scores.numpy(), mixture.likeliest(scores), len(mixture.shares), tuning)
-    mixtures = [mixture]
-    for cells in treated:
-        if state_of_cluster.any() and len(cells) >= tuning.least_cells:
-            mixtures.append(Displacement.fit(mixture, project(cells.x, centre, axes), tuning).treated)
-        else:
-            mixtures.append(mixture)
-    return States(centre, axes, tuple(mixtures), state_of_cluster)
+    displacements = [Displacement.none(mixture)] * (len(treated) + 1)
+    for arm, cells in enumerate(treated, 1):
+        if mixture.state.any() and len(cells):
+            displacements[arm] = Displacement.fit(mixture, project(cells.x, centre, axes), tuning)
+    return States(centre, axes, tuple(displacements), mixture.state)

@@ -12,7 +12,7 @@ from ntsc._network.components import column_means
 from ntsc._network.control_noise import control_noise
 from ntsc._network.grouping import Grouping, Likeness
 from ntsc._network.matching import Pairs, match
-from ntsc._network.moves import Moves, decoded_shape
+from ntsc._network.moves import Moves, decoded_edit
 from ntsc._network.requests import ArmMoments, EditRequest
 from ntsc._quantiles import BIN_CENTRES, QuantileMap, quantiles
 
@@ -104,7 +104,7 @@ class StatewiseDrawing(Drawing):
             recipe = edits[label].recipe
             groups += [(rows[own], recipe.groups[each]) for each, own in rows_by_label(recipe.grouping(scores[rows]))]
 
-        decoded = self._decoded(scores, [(rows, edit.moves) for rows, edit in groups if edit.moves is not None])
+        moved = self._moved(scores, cells.key, [(rows, edit.moves) for rows, edit in groups if edit.moves is not None])
         size = max(CHUNK_ENTRIES * len(cells) // max(cells.x.size, 1), 1)
         edited = []
         for members, edit in groups:
@@ -112,24 +112,25 @@ class StatewiseDrawing(Drawing):
             for rows in np.array_split(members, -(-len(members) // size)):
                 variation = _no_variation(len(rows))
                 if edit.moves is not None:
-                    variation = edit.moves.variation(scores[rows], decoded[rows], cells.key[rows])
+                    variation = edit.moves.variation(scores[rows], moved[rows])
                 edited.append(edit.step(cells[rows], variation))
         return stack(edited)[np.argsort(np.concatenate([rows for rows, _ in groups]))], unfamiliar
 
     def _scores(self, cells: Cells) -> np.ndarray:
         return np.zeros((len(cells), 0), dtype=np.float32) if self.network is None else self.network.project(cells.x)
 
-    def _decoded(self, scores: np.ndarray, groups: list[tuple[np.ndarray, Moves]]) -> np.ndarray:
-        """What its neuron map does to each cell. All groups pass through the network together."""
+    def _moved(self, scores: np.ndarray, keys: np.ndarray, groups: list[tuple[np.ndarray, Moves]]) -> np.ndarray:
+        """Each cell's scores under the treatment. All groups pass through the network together."""
         if not groups:
             return scores
-        codes = self.trained.encode(scores)
+        scattered = scores.copy()
+        for rows, moves in groups:
+            scattered[rows] = moves.scattering(scores[rows], keys[rows])
+        codes = self.trained.encode(scattered)
         shifts = np.zeros_like(codes)
-        mean_shifts = np.zeros_like(codes)
         for rows, moves in groups:
             shifts[rows] = moves.neuron_map.shift(codes[rows])
-            mean_shifts[rows] = moves.neuron_map.shifts.mean(0)
-        return decoded_shape(self.trained, codes, shifts, mean_shifts)
+        return scattered + decoded_edit(self.trained, codes, shifts)
 
     def _neurons(self, request: EditRequest, moments: ArmMoments, scores: np.ndarray) -> dict[str, np.ndarray] | None:
         if self.network is None or not len(request.before):

@@ -17,10 +17,12 @@ class StateTuning:
     """More would place the clusters no better."""
     rounds: int = 20
     """Of expectation-maximisation, which has settled by then."""
-    diffusion_steps: int = 32
-    """Steps between overlapping clusters, which reach across one cloud of cells but not into the next."""
+    following_rounds: int = 10
+    """Likewise, for following the clusters into treated cells."""
     separation: float = 3.6
-    """Clusters fewer deviations apart than this are one state. The halves of an even spread are 3.5 apart."""
+    """Clusters fewer deviations apart than this are one state. The halves of a Gaussian are 2.7 apart."""
+    rare_share: float = 0.002
+    """A state with this share of the cells must be twice as far from the others."""
     least_cells: int = 10
     """Fewer cells say too little of a state's spread, and too much of each cell."""
 
@@ -38,7 +40,13 @@ class DrawingTuning:
     neuron_maps: float = 1.0
     """The share of the neuron maps' decoded edit that a cell takes."""
     covariation: float = 1.0
-    """The share of the sources' new covariance that is drawn, where the neuron maps have not produced it."""
+    """The share of the sources' new covariance that is drawn for each cell."""
+    gradient: float = 1.0
+    """How far a cell's response follows its place within its state, as that of the source cells did."""
+    contraction: float = 1.0
+    """The share of the covariance that the sources lost which the query loses too."""
+    chance: float = 4.0
+    """Noise in a covariance has eigenvalues up to twice their root mean square. This is that factor, squared."""
     unfamiliar_distance: float = 2.5
     """A cell is unfamiliar at this multiple of the squared distance within which 95% of a source's state lies."""
     most_sources: int = 32
@@ -55,12 +63,20 @@ class DrawingTuning:
     """The genes that rise most are drawn for every cell. The others gain so seldom that candidates suffice."""
     dispersion: float = 2.0
     """The negative binomial's size: each molecule that a cell has of a gene adds 1/size to its gains."""
-    own_level: float = 0.5
+    own_level: float = 0.3
     """How far a cell that already has more of an induced gene also gains more of it."""
-    steering: float = 1.0
+    steering: float = 0.5
     """How far the network's expectation of a cell steers the induced genes' molecules towards it."""
     bursts: tuple[float, float] = (0.2, 4.0)
     """The range of the noise in the log of a gain, within which it is set to give the sources' variance."""
+    saturation: float = 2.5
+    """The most that a cell gains, over the level of the cells that express the gene. Responses have a ceiling."""
+    least_slope: float = 0.4
+    """A cell's own response is amplified to survive rounding and saturation, but by no more than 1 over this."""
+    keep_depth: bool = True
+    """Off, a cell's total grows with its response."""
+    depth_tolerance: float = 0.03
+    """Mean totals may move by this share. Holding them tighter would cost more in each gene's mean than it gains."""
     responders: float = 0.5
     """The share of a weaker response that is put down to fewer responding cells, and not to less in each."""
 

@@ -154,15 +154,16 @@ def test_no_row_is_padded_and_more_arms_do_not_wait_more(kind, method):
     assert waits[0] == waits[1] <= 6
 
 
-def test_training_and_clustering_never_wait_for_the_device():
-    """A tensor on the meta device has no values, so asking for one would raise."""
+def test_no_loop_waits_for_the_device():
     generator = torch.Generator().manual_seed(0)
-    cells = torch.empty(200, 8, device="meta")
-    assert Displacement.fit(Mixture.fit(cells, generator), cells).undo(cells).is_meta
+    cells = torch.randn(200, 8, generator=generator)
+    with Watch() as clustering:
+        Displacement.fit(Mixture.fit(cells, generator), cells).undo(cells)
     network = Autoencoder.initial((8, 6, 4), generator, CPU)
-    with Watch() as watch:
-        network.train(torch.ones(50, 8), Options.resolve("contextual", 0, None, steps=5), generator, anneal=True)
-    assert watch.waits == 0
+    with Watch() as training:
+        network.train(cells, Options.resolve("contextual", 0, None, steps=5), generator, anneal=True)
+    assert clustering.waits == 2
+    assert training.waits == 0
 
 
 def test_draws_follow_the_stored_values_and_not_all_genes(monkeypatch):
