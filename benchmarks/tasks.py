@@ -11,7 +11,7 @@ import pandas as pd
 
 import ntsc
 from ntsc.baselines import SIMPLE_BASELINES
-from ntsc.tl._methods import Methods, resolve_methods
+from ntsc._evaluation.methods import Methods, resolve_methods
 
 ERRORS = ["mmd", "mmd_pcs", "mmd_degs", "change_error"]
 CELLS_PER_ARM = 400

@@ -19,7 +19,7 @@ from ntsc._settings import progress
 from ntsc.baselines import Fold, Predictor, Rival
 from ntsc.experiments._tasks import Task
 from ntsc.metrics import Comparison, mmd
-from ntsc.tl._methods import resolve_methods
+from ntsc._evaluation.methods import resolve_methods
 
 Seeds: TypeAlias = int | Iterable[int]
 Scores: TypeAlias = dict[str, float]

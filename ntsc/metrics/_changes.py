@@ -39,7 +39,12 @@ def response_error(change: ArrayLike, observed: Matrix, reference: Matrix) -> fl
         return NAN
     measured = mean_change(controls, treated)
     noise = treated.variances / (treated.n_cells - 1) + controls.variances / (controls.n_cells - 1)
-    error = np.square(reported.means - measured).sum() - noise.sum()
+    return error_ratio(reported.means, measured, noise)
+
+
+def error_ratio(change: np.ndarray, measured: np.ndarray, noise: np.ndarray) -> float:
+    """The response error, given the measured change and its sampling variance."""
+    error = np.square(change - measured).sum() - noise.sum()
     size = np.square(measured).sum() - noise.sum()
     return resolved_ratio(error, size, standard_error=np.sqrt(2 * np.square(noise).sum()))
 
@@ -69,12 +74,18 @@ def discrimination(predicted_changes: Matrix, observed_changes: Matrix) -> float
     n = observed.n_cells
     if predicted.n_cells != n:
         raise ValueError(f"There are {predicted.n_cells} predicted and {n} observed changes. Give one of each a row.")
+    return float(discrimination_by_row(predicted.matrix, observed.matrix).mean()) if n else NAN
+
+
+def discrimination_by_row(predicted: Matrix, observed: Matrix) -> np.ndarray:
+    """Each treatment's part in the discrimination, which is their mean."""
+    n = observed.shape[0]
     if n < 2:
-        return NAN
-    cosines = _directions(predicted.matrix) @ _directions(observed.matrix).T
+        return np.full(n, NAN)
+    cosines = _directions(predicted) @ _directions(observed).T
     # Rounding keeps ties tied.
     wins = np.sign((cosines.diagonal()[:, None] - cosines).round(12))
-    return float(0.5 + wins.sum() / (2 * n * (n - 1)))
+    return 0.5 + wins.sum(1) / (2 * (n - 1))
 
 
 def _directions(changes: Matrix) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Folds of an evaluation, and their scoring."""

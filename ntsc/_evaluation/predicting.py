@@ -1,0 +1,109 @@
+"""Each method's cells and reported change for the targets of one fold."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from anndata import AnnData
+
+from ntsc._cells import Cells, Matrix, moments, to_csr, to_dense
+from ntsc._device import resolve_device
+from ntsc._evaluation.folds import CellFold, source_arms
+from ntsc._evaluation.methods import Function
+from ntsc._model.blocks import PartEdits
+from ntsc._model.fitted import Setup
+from ntsc._model.forecasting import check_shared_genes, forecast
+from ntsc._model.ntnet import NTNet
+from ntsc._model.scoring import Target
+from ntsc._model.training import fit
+from ntsc._reading.inputs import Inputs
+from ntsc.baselines import Fold
+
+
+class Outcome(NamedTuple):
+    """What a method makes of one target, in one feature set."""
+
+    cells: Cells
+    """A row for each of `all_cells` of the target's controls."""
+    change: np.ndarray
+    """The change that NTNet reports, and of other methods the change in their cells' mean."""
+
+
+def all_cells(inputs: Inputs, part: int, arms: np.ndarray) -> tuple[Cells, np.ndarray]:
+    """The cells of `arms`, and the arm of each."""
+    summary = inputs.summaries[part]
+    cells, counts = summary.sample(arms, len(summary.cells))
+    return cells, np.repeat(arms, counts)
+
+
+def outcomes(name: str, method: Function, fold: CellFold, inputs: Inputs, device: str) -> list[list[Outcome]]:
+    """By feature set and target. `inputs` are the fold's, with or without its reference cells."""
+    if isinstance(method, NTNet):
+        setup = Setup(replace(method.options, seed=fold.seed), method.tuning, resolve_device(device))
+        return _by_ntnet(setup, fold, inputs)
+    return [_by_function(name, method, fold, inputs, part, device) for part in range(len(inputs.summaries))]
+
+
+def _by_ntnet(setup: Setup, fold: CellFold, inputs: Inputs) -> list[list[Outcome]]:
+    split = fold.split
+    design = inputs.design
+    learned = split.learned(design)
+    controls = np.flatnonzero(learned & design.is_control & ~split.edited)
+    check_shared_genes(inputs, split.edited, inputs.summaries[0].of(controls).mean.any(0))
+    fitted = fit(inputs, split.visible, learned, setup)
+    forecasts = forecast(replace(fold.question, design=design), split, inputs, fitted, trained_here=True)
+
+    def outcome(part: int, edits: PartEdits, target: Target) -> Outcome:
+        cells, arms = all_cells(inputs, part, target.arms)
+        changes = [edits.edits[arm].change for arm in target.arms]
+        change = np.average(changes, axis=0, weights=design.arms["n_cells"].to_numpy()[target.arms])
+        return Outcome(_in_place_of(cells, edits.apply(cells, arms)[0]), change)
+
+    edits = [PartEdits.of(inputs, part, each) for part, each in enumerate(forecasts)]
+    return [[outcome(part, each, target) for target in fold.targets] for part, each in enumerate(edits)]
+
+
+def _by_function(name: str, method: Function, fold: CellFold, inputs: Inputs, part: int, device: str) -> list[Outcome]:
+    asked = np.concatenate([target.arms for target in fold.targets])
+    sources = source_arms(inputs.design, fold.split, fold.question.treatment)
+    cells, arms = all_cells(inputs, part, np.union1d(asked, sources))
+    order = np.argsort(cells.key, kind="stable")
+    given = as_fold(inputs, part, cells[order], arms[order], asked)
+    result = method(replace(given, seed=fold.seed, device=device))
+    x = checked(result, (int(given.query.sum()), given.x.shape[1]), name, "each query cell")
+    x = x[np.argsort(order[given.query])]
+    is_asked = np.isin(arms, asked)
+    found = []
+    for target in fold.targets:
+        own = np.isin(arms, target.arms)
+        predicted = _in_place_of(cells[own], x[own[is_asked]])
+        found.append(Outcome(predicted, moments(predicted.x)[0] - moments(cells.x[own])[0]))
+    return found
+
+
+def as_fold(inputs: Inputs, part: int, cells: Cells, arms: np.ndarray, asked: np.ndarray) -> Fold:
+    """What a function sees of `cells`, which belong to `arms`. Those of the arms `asked` are to be predicted."""
+    labels = inputs.design.arms.iloc[arms]
+    features = inputs.reader.feature_sets[part]
+    x = to_dense(cells.x)
+    treated = ~labels["is_control"].to_numpy()
+    population = labels["population"].to_numpy(str)
+    query = np.isin(arms, asked)
+    for array in (x, treated, population, query):
+        array.flags.writeable = False
+    sample = labels["sample"].to_numpy(str) if labels["sample"].any() else None
+    scale = "log1p" if features.modality.kind in ("counts", "log1p") else "continuous"
+    return Fold(x, treated, population, query, sample, inputs.reader.genes[features.columns], scale)
+
+
+def checked(result: object, shape: tuple[int, ...], method: str, wanted: str) -> np.ndarray:
+    """What a user's function returned, as an array."""
+    values = to_dense(result.X if isinstance(result, AnnData) else result)
+    if values.shape != shape or not np.isfinite(values).all():
+        problem = "values that are not finite" if values.shape == shape else f"the shape {values.shape}"
+        raise ValueError(f"The method {method!r} returned {problem}. It must predict {wanted}: {shape}.")
+    return values.astype(np.float32, copy=False)
+
+
+def _in_place_of(controls: Cells, x: Matrix) -> Cells:
+    return replace(controls, x=to_dense(x) if isinstance(controls.x, np.ndarray) else to_csr(x))
