@@ -197,6 +197,9 @@ class JoinedRows(CSRDataset):
     sparse = True
     dtype = np.dtype(np.float32)
     backend = "hdf5"
+    # anndata wants these declared. The matrix has no group of its own, and is only read.
+    group = append = None
+    shape = (0, 0)
 
     def __init__(self, parts: list[RowReader]) -> None:
         self.parts = parts

@@ -6,7 +6,6 @@ import time
 
 import anndata as ad
 import h5py
-import mudata
 import pytest
 import zarr
 from support import counts
@@ -77,6 +76,7 @@ def test_data_in_memory_has_no_source_even_if_it_names_one(tmp_path):
 
 
 def test_a_backed_mudata_is_a_source(tmp_path):
+    mudata = pytest.importorskip("mudata")
     mudata.MuData({"rna": counts(60, 20)}).write(path := tmp_path / "in.h5mu")
     assert sources_of(mudata.read_h5mu(path, backed=True)) == sources_of(ntsc.open_backed(path / "rna")) == [path]
 

@@ -2,7 +2,6 @@
 
 import anndata as ad
 import h5py
-import mudata
 import numpy as np
 import pandas as pd
 import pytest
@@ -145,6 +144,7 @@ def test_a_dense_store_is_refused_if_it_has_lost_whole_cells(tmp_path):
 
 @pytest.fixture
 def cite():
+    mudata = pytest.importorskip("mudata")
     cells = pd.Index([f"cell{number}" for number in range(120)])
     rna = ad.AnnData(
         sp.csr_matrix(X[:, :27]), pd.DataFrame({"cell_type": "B"}, cells), layers={"counts": X[:, :27] + 1}
@@ -180,3 +180,15 @@ def test_one_modality_opens_with_the_labels_of_all(cite, tmp_path):
         assert set(prot.obs["cell_type"]) == {"B"}
     with pytest.raises(ValueError, match="Did you mean 'prot'"):
         ntsc.open_backed(path, "protein")
+
+
+def test_an_h5mu_opens_without_mudata(tmp_path):
+    with h5py.File(path := tmp_path / "two.h5mu", "w") as file:
+        parts = {"rna": ad.AnnData(sp.csr_matrix(X[:, :27])), "prot": ad.AnnData(X[:, 27:])}
+        ad.io.write_elem(file, "mod", parts)
+        ad.io.write_elem(file, "obs", parts["rna"].obs)
+        file["mod"].attrs["mod-order"] = list(parts)
+    adata = ntsc.open_backed(path)
+    np.testing.assert_array_equal(read(adata[::2]), X[::2])
+    np.testing.assert_array_equal(dense(adata[[5, 2], [28, 0]].X), X[[5, 2]][:, [28, 0]])
+    np.testing.assert_array_equal(dense(adata.to_memory().X), X)
