@@ -81,3 +81,28 @@ def assert_untouched(adata, before):
         set(before.uns),
         set(before.layers),
     )
+
+
+def with_x(adata, x):
+    adata = adata.copy()
+    adata.X = np.asarray(x, dtype=np.float32)
+    return adata
+
+
+def change(adata, query=QUERY, **options):
+    """Predict in place, and return each gene's reported change."""
+    run(adata, query, **options)
+    return ntsc.get.response(adata)["change"].to_numpy()
+
+
+def gap(found, expected):
+    """The squared difference, as a share of what is expected."""
+    return np.square(np.asarray(found) - np.asarray(expected)).sum() / np.square(expected).sum()
+
+
+def verdict(adata):
+    return adata.uns["ntnet"]["trust"]["verdict"].iloc[0]
+
+
+def noticed(adata):
+    return set(adata.uns["ntnet"]["noticed"]["finding"])

@@ -70,7 +70,6 @@ def measure(
     variance = np.empty_like(change)
     shared = np.zeros_like(change)
     gaps = np.zeros(len(pairs))
-    folds = np.zeros(len(pairs))
     step = max(1, ENTRIES_AT_ONCE // change.shape[1])
     for start in range(0, len(pairs), step):
         part = slice(start, start + step)
@@ -78,8 +77,7 @@ def measure(
         second = statistics[after[part]]
         lacking = False if first.unmeasured is None else first.unmeasured | second.unmeasured
         if has_depth and tuning.equalise_depth:
-            folds[part] = modality.total_folds(first, second, tuning)
-            gaps[part] = second.log_depth - first.log_depth + folds[part] * (not modality.hides_depth)
+            gaps[part] = second.log_depth - first.log_depth
             first, second = modality.equalised(first, second, tuning)
             if not modality.hides_depth:
                 level = np.minimum(first.mean + second.mean, 2) / 2
@@ -98,7 +96,7 @@ def measure(
     entries = as_entries(pairs, np.searchsorted(control_arms, before))
     controls = Controls(arms.size, mean, arms.variance)
     effects = Effects(entries, change, variance, controls, modality.changes, rows, shared if shared.any() else None)
-    return Measurement(effects, control_arms, depth, _findings(gaps, folds, pairs, modality, tuning))
+    return Measurement(effects, control_arms, depth, _findings(gaps, pairs, modality, tuning))
 
 
 def at_own_depth(
@@ -116,9 +114,7 @@ def at_own_depth(
     return modality.changes.bounded(own.mean, own_end - own_start), gain
 
 
-def _findings(
-    gaps: np.ndarray, folds: np.ndarray, pairs: pd.DataFrame, modality: Modality, tuning: MeasuringTuning
-) -> list[Finding]:
+def _findings(gaps: np.ndarray, pairs: pd.DataFrame, modality: Modality, tuning: MeasuringTuning) -> list[Finding]:
     found = []
     # The mean depth of a handful of cells differs by chance.
     unequal = np.abs(gaps) > np.log(tuning.unequal_depth) + 1 / np.sqrt(pairs["n_cells"].to_numpy())
@@ -131,7 +127,4 @@ def _findings(
         elif unequal.mean() >= 0.25:
             detail = f"{where} detect {low:.2g} to {high:.2g} times as many genes, and the values hide their molecules."
             found.append(Finding(HIDDEN_DEPTH, f"{detail} Give the raw counts."))
-    if folds.any():
-        detail = f"{np.count_nonzero(folds)} treated arms were normalised to other totals than their controls"
-        found.append(Finding("unequal totals", f"{detail}, and were brought to the same."))
     return found

@@ -105,6 +105,14 @@ class Modality(ABC):
         """The log of the factor by which each second arm was normalised to a higher total."""
         return np.zeros(len(before))
 
+    def with_totals_divided(self, cells: Cells, log_folds: np.ndarray) -> Cells:
+        """Undo `total_folds`."""
+        return cells
+
+    def renormalised(self, factor: np.ndarray) -> np.ndarray:
+        """Which cells came normalised to another total, given the `factor` of each."""
+        return np.zeros(len(factor), dtype=bool)
+
     def equalised(
         self, before: ArmStatistics, after: ArmStatistics, tuning: MeasuringTuning
     ) -> tuple[ArmStatistics, ArmStatistics]:

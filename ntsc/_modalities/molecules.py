@@ -153,6 +153,13 @@ class Molecules(Modality):
             folds[pair] = np.median([0, typical, folds[pair]])
         return folds * (np.abs(folds) > np.log(tuning.unequal_totals))
 
+    def with_totals_divided(self, cells: Cells, log_folds: np.ndarray) -> Cells:
+        factor = np.exp(-log_folds).astype(np.float32)
+        return Cells(self._scaled(cells.x, np.expm1(cells.x.data), factor), cells.unit * factor, cells.key)
+
+    def renormalised(self, factor: np.ndarray) -> np.ndarray:
+        return (factor != 1) & (self.kind == "log1p")
+
     def _linear_means(self, arms: ArmStatistics, tuning: MeasuringTuning) -> np.ndarray:
         return arms.mean * GeneRates(self._with_units(arms), tuning.dispersion).linear_factors()
 
@@ -163,19 +170,15 @@ class Molecules(Modality):
     def equalised(
         self, before: ArmStatistics, after: ArmStatistics, tuning: MeasuringTuning
     ) -> tuple[ArmStatistics, ArmStatistics]:
-        folds = self.total_folds(before, after, tuning)
         if self.hides_depth:
-            units = self._with_units(after)
-            factors = GeneRates(units, tuning.dispersion).factors(units.depth + folds[:, None], -folds)
-            return before, rescaled(after, factors, after.depth)
+            return before, after
         # Losing molecules can be worked out more exactly than gaining them, so the deeper arm gives way.
-        after_depth = after.depth + folds[:, None]
-        deeper = after_depth.mean(1) > before.log_depth
-        depth = np.where(deeper[:, None], before.depth, after_depth)
+        deeper = after.log_depth > before.log_depth
+        depth = np.where(deeper[:, None], before.depth, after.depth)
         moved = []
-        for arms, rows, fold in ((before, ~deeper, 0 * folds), (after, deeper | (folds != 0), -folds)):
+        for arms, rows in ((before, ~deeper), (after, deeper)):
             factors = np.ones_like(arms.mean)
-            factors[rows] = GeneRates(arms[rows], tuning.dispersion).factors(depth[rows], fold[rows])
+            factors[rows] = GeneRates(arms[rows], tuning.dispersion).factors(depth[rows])
             moved.append(rescaled(arms, factors, depth))
         return moved[0], moved[1]
 

@@ -91,7 +91,7 @@ def check_one_scale(probe: Matrix, name: str) -> None:
 def check_logged(probe: Matrix, name: str) -> None:
     """Normalised counts without the logarithm would be ruled by a few bright genes, and hide their depth."""
     mostly_fractions = signs.fractions_in(probe).sum() > 0.5 * probe.nnz
-    if not mostly_fractions or probe.data.min() < 0:
+    if not mostly_fractions or probe.data.min() < 0 or _is_offset(probe):
         return
     if signs.has_fixed_totals(probe, probe.data) or signs.shows_molecules(probe, probe.data):
         raise ValueError(

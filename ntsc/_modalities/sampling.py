@@ -63,9 +63,9 @@ class GeneRates:
         plain_variance = np.nan_to_num(arms.variance) * (1 - 1 / arms.size[:, None])
         self.ratios = arms.mean + plain_variance / arms.mean.clip(min=1e-12)
 
-    def factors(self, depth: np.ndarray, log_fold: np.ndarray) -> np.ndarray:
-        """What each mean is multiplied by at another `depth`, and with each arm's rates raised by `log_fold`."""
-        means = moment_curves(-depth, self.grid + log_fold[:, None], self.dispersion)[0]
+    def factors(self, depth: np.ndarray) -> np.ndarray:
+        """What each mean is multiplied by at another `depth`."""
+        means = moment_curves(-depth, self.grid, self.dispersion)[0]
         return interpolate_rows(self.ratios, self.ratio_curves, means / self.means)
 
     def linear_factors(self) -> np.ndarray:

@@ -8,6 +8,9 @@ from ntsc._cells import Matrix, per_entry, reduce_rows
 LARGEST_LOG = 30.0
 """No logarithm of an expression level comes near this."""
 TELLING_VALUES = 10
+BRIGHTEST_GENES = 10
+LOG_FANO_FACTOR = 1.0
+"""Variance over mean, among values above 0. Real log data is mostly below 0.5, and real counts above 8."""
 
 
 def linear_values(x: Matrix, base: float) -> np.ndarray:
@@ -69,8 +72,13 @@ def _base_from_steps(x: Matrix) -> float | None:
 
 
 def looks_logged(x: Matrix) -> bool:
-    """Whether fractional values are logarithms. Counts taken for logarithms give totals of every magnitude."""
+    """Whether fractional values are logarithms. In the brightest genes, counts vary at least as a Poisson's do."""
     if not could_be_logs(x):
         return False
-    totals = row_totals(x, linear_values(x, np.e))
-    return bool(len(totals) < 2 or np.log(totals).std() < 1.5)
+    # An ambient correction takes only a little from each count.
+    if (np.ceil(x.data) - x.data < 0.1).mean() > 0.7:
+        return False
+    cells, sums, squares = (np.bincount(x.indices, x.data.astype(float) ** power) for power in range(3))
+    brightest = np.argsort(-sums)[: min(BRIGHTEST_GENES, np.count_nonzero(cells))]
+    fano_factors = (squares / sums.clip(min=1e-30) - sums / cells.clip(min=1))[brightest]
+    return bool(np.median(fano_factors) < LOG_FANO_FACTOR)

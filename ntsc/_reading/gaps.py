@@ -13,6 +13,8 @@ from ntsc._modalities.statistics import ArmStatistics
 from ntsc._tuning.measuring import MeasuringTuning
 
 FEWEST_ABSENT = 3
+FEWEST_EXPECTED = 3
+"""A gene that would have been detected in fewer cells may just be off, and can still be switched on."""
 
 
 def find_unmeasured(
@@ -33,9 +35,18 @@ def find_unmeasured(
             continue
         # The rest of the file is every arm that shows next to none of these genes.
         same_file = (statistics.mean[:, absent] != 0).mean(1) <= 0.02
-        lacking = ~statistics.mean[same_file & evidence].any(0) & statistics.mean[evidence].any(0)
-        unmeasured[np.ix_(same_file, lacking)] = True
+        unmeasured[np.ix_(same_file, _missed(statistics, arms, same_file & evidence, ~same_file & evidence))] = True
     return unmeasured
+
+
+def _missed(statistics: ArmStatistics, arms: pd.DataFrame, inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
+    """The genes that the arms `inside` should show, going by like arms `outside`, but do not."""
+    is_control = arms["is_control"].to_numpy()
+    expected = np.zeros(statistics.mean.shape[1])
+    for kind in (is_control, ~is_control):
+        alike = outside & kind if (outside & kind).any() else outside
+        expected += statistics.size[inside & kind].sum() * _detection_rates(statistics, np.flatnonzero(alike)).mean(0)
+    return ~statistics.mean[inside].any(0) & (expected >= FEWEST_EXPECTED)
 
 
 def _detection_rates(statistics: ArmStatistics, arms: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ntsc._design.arms import Design
+from ntsc._design.arms import Design, usable_pairs
 from ntsc._errors import listed
 from ntsc._modalities.modality import Finding
 from ntsc._reading.features import FeatureSet, feature_types, type_findings
@@ -41,9 +41,9 @@ def read_inputs(
     read = visible | held_out
     evidence = visible[read]
 
-    def summaries_of(feature_sets: list[FeatureSet]) -> list[Summary]:
+    def summaries_of(feature_sets: list[FeatureSet], folds: np.ndarray | None = None) -> list[Summary]:
         kept = np.max([caps(len(each.modelled)) for each in feature_sets], axis=0)
-        return summarise(Reader(source.matrix, source.genes, feature_sets, keys), design, read, kept, visible)
+        return summarise(Reader(source.matrix, source.genes, feature_sets, keys), design, read, kept, visible, folds)
 
     def work(feature_sets: list[FeatureSet]) -> Inputs:
         summaries = summaries_of(feature_sets)
@@ -52,8 +52,9 @@ def read_inputs(
             for each in summaries
         ]
         revised = [_revised(*each, evidence) for each in zip(feature_sets, summaries, gaps, strict=True)]
-        if any(new.modality is not old.modality for new, old in zip(revised, feature_sets, strict=True)):
-            summaries = summaries_of(revised)
+        folds = np.stack([_total_folds(design, *each) for each in zip(feature_sets, summaries, strict=True)], axis=1)
+        if folds.any() or any(new.modality is not old.modality for new, old in zip(revised, feature_sets, strict=True)):
+            summaries = summaries_of(revised, folds)
         summaries = [
             replace(each, statistics=replace(each.statistics, unmeasured=gap))
             for each, gap in zip(summaries, gaps, strict=True)
@@ -77,12 +78,27 @@ def _revised(feature_set: FeatureSet, summary: Summary, gaps: np.ndarray | None,
     return replace(feature_set, modality=modality)
 
 
+def _total_folds(design: Design, feature_set: FeatureSet, summary: Summary) -> np.ndarray:
+    """Where genes were dropped after normalising, only whole arms show that they were given other totals."""
+    folds = np.zeros(len(design.arms), dtype=np.float32)
+    if summary.statistics.total.any():
+        pairs = usable_pairs(design.arms.iloc[summary.arms])
+        before = summary.of(pairs["before"].to_numpy())
+        after = summary.of(pairs["after"].to_numpy())
+        folds[pairs["after"].to_numpy(int)] = feature_set.modality.total_folds(before, after, MEASURING)
+    return folds
+
+
 def _findings(reader: Reader, design: Design, summaries: list[Summary]) -> list[Finding]:
     found = type_findings(feature_types(reader.matrix.var), reader.feature_sets)
     for feature_set, summary in zip(reader.feature_sets, summaries, strict=True):
         if count := summary.n_wild.sum():
             detail = f"{count} events lie far outside the range of all others, and were left out of every statistic."
             found.append(Finding("wild events", detail))
+        if count := summary.n_renormalised:
+            found.append(
+                Finding("unequal totals", f"{count} cells had been normalised to other totals, and were rescaled.")
+            )
         if (gaps := summary.statistics.unmeasured) is not None:
             genes = reader.genes[feature_set.columns[gaps.any(0)]]
             arms = design.arms.iloc[summary.arms[gaps.any(1)]]

@@ -43,10 +43,9 @@ class MatrixChoice:
 class OffScaleError(Exception):
     """Some cells contradict the scale that was decided from others."""
 
-    def __init__(self, cells: Matrix, feature_set: FeatureSet) -> None:
-        super().__init__(cells, feature_set)
+    def __init__(self, cells: Matrix) -> None:
+        super().__init__(cells)
         self.cells = cells
-        self.feature_set = feature_set
 
 
 @dataclass(frozen=True)
@@ -73,20 +72,17 @@ class Reader:
         return Cells.join(list(self.matrix.map(task, rows, self.keys[rows], dense=self.dense, description="Reading")))
 
 
-def checked_cells(
-    feature_set: FeatureSet, name: str, genes: np.ndarray, block: Matrix, keys: np.ndarray, checked: np.ndarray
-) -> Cells:
-    """All members of the set on the working scale. Cells that are not `checked` need only be finite."""
-    own = feature_set.select(block)
-    check_finite(own, name, genes[feature_set.members])
+def check_scale(feature_set: FeatureSet, block: Matrix, own: Matrix, checked: np.ndarray) -> None:
+    """Raise if one of the `checked` cells of a block, whose members are `own`, is not on the scale."""
     wrong = feature_set.modality.contradicted_by(own) & checked
     if wrong.any():
-        raise OffScaleError(to_csr(block[np.flatnonzero(wrong)[: PROBE_CELLS // 8]]), feature_set)
-    return feature_set.modality.to_working(own, keys)[0]
+        raise OffScaleError(to_csr(block[np.flatnonzero(wrong)[: PROBE_CELLS // 8]]))
 
 
 def finite_cells(feature_set: FeatureSet, name: str, genes: np.ndarray, block: Matrix, keys: np.ndarray) -> Cells:
-    return checked_cells(feature_set, name, genes, block, keys, np.zeros(len(keys), bool)).genes(feature_set.modelled)
+    """The set's modelled features on the working scale."""
+    check_finite(feature_set.select(block), name, genes[feature_set.members])
+    return feature_set.cells(block, keys)[0]
 
 
 def read_probe(matrix: BlockMatrix, rows: np.ndarray, keys: np.ndarray) -> Matrix:

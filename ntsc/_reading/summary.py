@@ -11,8 +11,8 @@ from ntsc._design.arms import Design
 from ntsc._design.labels import ranks_within
 from ntsc._memory import check_memory
 from ntsc._modalities.statistics import DEPTH_LEVELS, ArmStatistics
-from ntsc._reading.features import FeatureSet
-from ntsc._reading.reader import Reader, checked_cells
+from ntsc._reading.features import FeatureSet, check_finite
+from ntsc._reading.reader import Reader, check_scale
 
 BYTES_PER_GROUP_AND_GENE = 40
 ENTRIES_AT_ONCE = 2**18
@@ -29,6 +29,8 @@ class Summary:
     """Sorted by arm and then by key, so that any head of an arm is a fair sample."""
     starts: np.ndarray
     n_wild: np.ndarray
+    n_renormalised: int
+    """The cells that came normalised to another total than the usual one."""
 
     def of(self, arms: np.ndarray) -> ArmStatistics:
         return self.statistics if np.array_equal(arms, self.arms) else self.statistics[np.searchsorted(self.arms, arms)]
@@ -46,13 +48,22 @@ class BlockSums:
     groups: np.ndarray
     sums: Matrix
     sample: Cells
-    wild: np.ndarray
-    depth: np.ndarray
-    total: np.ndarray
+    by_cell: np.ndarray
+    """Whether each cell is wild, whether it was renormalised, its depth and its total."""
 
 
-def summarise(reader: Reader, design: Design, read: np.ndarray, caps: np.ndarray, checked: np.ndarray) -> list[Summary]:
-    """Summarise the arms `read`, keeping at most `caps` cells of each. Those `checked` must be on the scale."""
+def summarise(
+    reader: Reader,
+    design: Design,
+    read: np.ndarray,
+    caps: np.ndarray,
+    checked: np.ndarray,
+    total_folds: np.ndarray | None = None,
+) -> list[Summary]:
+    """Summarise the arms `read`, keeping at most `caps` cells of each. Those `checked` must be on the scale.
+
+    `total_folds`, by arms and feature sets, has the log of the factor by which an arm's totals are too high.
+    """
     strata = np.flatnonzero(read[design.arm_of_stratum])
     needed = BYTES_PER_GROUP_AND_GENE * len(strata) * reader.modelled.sum()
     cure = "Model fewer genes with mask_var=, or fit fewer treatments at once."
@@ -65,7 +76,8 @@ def summarise(reader: Reader, design: Design, read: np.ndarray, caps: np.ndarray
     group = np.searchsorted(strata, design.strata.of_cell[rows])
     tallies = [_Tally(len(strata), len(each.modelled)) for each in reader.feature_sets]
     task = partial(_summarise_block, reader.feature_sets, reader.matrix.name, reader.genes)
-    extras = (keys, group, kept, checked[arm])
+    folds = np.zeros((len(rows), len(tallies)), dtype=np.float32) if total_folds is None else total_folds[arm]
+    extras = (keys, group, kept, checked[arm], folds)
     for block in reader.matrix.map(task, rows, *extras, dense=reader.dense, description="Summarising"):
         for tally, sums in zip(tallies, block, strict=True):
             tally.add(sums)
@@ -83,16 +95,23 @@ def _summarise_block(
     group: np.ndarray,
     kept: np.ndarray,
     checked: np.ndarray,
+    total_folds: np.ndarray,
 ) -> list[BlockSums]:
     groups, local = np.unique(group, return_inverse=True)
     results = []
-    for each in feature_sets:
-        cells = checked_cells(each, name, genes, block, keys, checked)
+    for each, folds in zip(feature_sets, total_folds.T, strict=True):
+        own = each.select(block)
+        check_finite(own, name, genes[each.members])
+        check_scale(each, block, own, checked)
+        cells, factor = each.modality.to_working(own, keys)
+        if folds.any():
+            cells = each.modality.with_totals_divided(cells, folds)
         wild = each.modality.is_wild(cells)
         x = cells.x[~wild] if wild.any() else cells.x
         sums = power_sums(x, local[~wild], len(groups))[:, each.modelled]
         sample = cells[kept & ~wild].genes(each.modelled)
-        results.append(BlockSums(groups, sums, sample, wild, *each.modality.depth_and_total(cells)))
+        by_cell = [wild, each.modality.renormalised(factor) | (folds != 0), *each.modality.depth_and_total(cells)]
+        results.append(BlockSums(groups, sums, sample, np.array(by_cell, dtype=np.float32)))
     return results
 
 
@@ -111,10 +130,10 @@ class _Tally:
         else:
             self.sums[block.groups] += block.sums
         self.samples.append(block.sample)
-        self.by_cell.append(np.stack([block.wild, block.depth, block.total], dtype=np.float32))
+        self.by_cell.append(block.by_cell)
 
     def summary(self, arms: np.ndarray, arm_of_group: np.ndarray, group: np.ndarray, kept: np.ndarray) -> Summary:
-        wild, depth, total = np.concatenate(self.by_cell, axis=1)
+        wild, renormalised, depth, total = np.concatenate(self.by_cell, axis=1)
         ordinary = wild == 0
         arm = arm_of_group[group]
         group_sizes = np.bincount(group, ordinary, len(self.sums))
@@ -130,7 +149,8 @@ class _Tally:
         sample_arm = arm[kept & ordinary]
         order = np.lexsort((sample.key, sample_arm))
         starts = np.searchsorted(sample_arm[order], np.arange(len(arms) + 1))
-        return Summary(arms, statistics, sample[order], starts, np.bincount(arm, wild, len(arms)).astype(int))
+        n_wild = np.bincount(arm, wild, len(arms)).astype(int)
+        return Summary(arms, statistics, sample[order], starts, n_wild, int(renormalised.sum()))
 
 
 def _arm_moments(

@@ -1,8 +1,22 @@
 import anndata as ad
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
-from support import KEYS, QUERY, cells, counts, dense, log_normalised, logged, markers, run, score, without_held_out
+from support import (
+    KEYS,
+    QUERY,
+    cells,
+    counts,
+    dense,
+    gap,
+    log_normalised,
+    logged,
+    markers,
+    run,
+    score,
+    without_held_out,
+)
 
 import ntsc
 
@@ -35,6 +49,25 @@ def test_a_population_that_training_never_saw(model, expected):
     np.testing.assert_array_equal(run(adata, model=model), expected)
     assert score(adata, "change_error") < 0.5
     assert adata.uns["ntnet"]["params"]["query_in_training"] is False
+
+
+def test_a_model_remembers_its_columns_and_its_cells_carry_the_tables():
+    adata = counts(2000)
+    adata.obs["condition"] = adata.obs["condition"].cat.rename_categories({"control": "DMSO"})
+    model = fitted_without_query(adata, control="DMSO", sample_key="donor")
+    new = adata[cells(adata, condition="DMSO")].copy()
+    predicted = model.predict(new)
+    ntsc.tl.ntnet_predict(new, None, None, model=model)
+    np.testing.assert_array_equal(dense(predicted.X), dense(ntsc.get.predicted(new).X))
+    pd.testing.assert_frame_equal(ntsc.get.response(predicted), ntsc.get.response(new))
+    assert set(predicted.obs["ntnet_verdict"]) == set(new.uns["ntnet"]["trust"]["verdict"])
+
+
+def test_an_unfitted_model_gives_its_settings_and_stays_unfitted():
+    adata = markers()
+    model = ntsc.NTNet(steps=7, rng=3)
+    run(adata, model=model)
+    assert (len(adata.uns["ntnet"]["loss"]), adata.uns["ntnet"]["params"]["seed"], model.is_fitted) == (7, 3, False)
 
 
 def test_only_controls_are_predicted_whatever_their_companions(model, expected):
@@ -103,7 +136,7 @@ def test_counts_are_converted_for_a_model_of_log_data():
     ("make", "change"),
     [
         (counts, lambda x: (x - x.mean(0)) / (x.std(0) + 1e-9)),
-        (counts, lambda x: log_normalised(x) / np.log(2)),
+        (counts, lambda x: 3 * log_normalised(x) * np.linspace(0.5, 1, x.shape[1])),
         (logged, np.expm1),
         (logged, lambda x: x - x.mean(0)),
         (markers, lambda x: 5 * np.sinh(x)),
@@ -153,11 +186,11 @@ def test_decode_undoes_encode_in_the_order_of_the_genes():
     adata = markers()
     model = ntsc.NTNet().fit(adata, *KEYS)
     codes = model.encode(adata)
-    assert codes.shape == (adata.n_obs, 100)
+    assert codes.shape == (adata.n_obs, model.options.hidden[-1])
     assert list(model.genes) == list(adata.var_names)
     assert np.square(model.decode(codes) - adata.X).mean() < 0.05 * adata.X.var()
     np.testing.assert_array_equal(model.encode(adata[::-3, ::-1]), codes[::-3])
-    with pytest.raises(ValueError, match="cells by 100 neurons"):
+    with pytest.raises(ValueError, match=r"cells by \d+ neurons"):
         model.decode(codes[:, :5])
 
 
@@ -174,13 +207,13 @@ def test_bad_settings_are_named(setting):
         ntsc.NTNet(**setting)
 
 
-def test_plain_and_normalised_logarithms_of_one_typical_total_are_told_apart():
+def test_plain_and_normalised_logarithms_of_one_typical_total_are_both_normalised():
     raw, plain, normalised = counts(), counts(), counts()
     total = np.median(dense(raw.X[cells(raw)]).sum(1))
     plain.X, normalised.X = np.log1p(dense(raw.X)), log_normalised(raw.X, total)
-    with pytest.raises(ValueError, match="normalised to equal totals"):
-        fitted_without_query(plain).predict(controls(normalised))
     model = fitted_without_query(normalised)
+    of_plain = fitted_without_query(plain).predict(controls(normalised)).X
+    assert gap(of_plain.mean(0), model.predict(controls(normalised)).X.mean(0)) < 1e-3
     converted, from_counts = np.expm1(model.predict(controls(plain)).X), dense(model.predict(controls(raw)).X)
     assert np.isclose(converted, from_counts, atol=0.01).mean() > 0.999
 

@@ -4,13 +4,13 @@ from pathlib import Path
 import anndata as ad
 import numpy as np
 import pytest
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save_file
-from support import KEYS, counts, dense, markers
+from support import KEYS, counts, dense, log_normalised, markers
 
 import ntsc
 
-FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format1"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.fixture(scope="module")
@@ -53,16 +53,25 @@ def test_an_unfitted_model_is_not_saved(tmp_path):
 
 
 def test_a_failed_save_keeps_the_earlier_file(model, saved, monkeypatch):
-    def full_disk(path, data):
-        with path.open("wb") as file:
-            file.write(data[:100])
-        raise OSError(28, "No space left on device")
+    def full_disk(arrays, path, metadata):
+        path.write_bytes(b"half")
+        raise SafetensorError("No space left on device")
 
     earlier = saved.read_bytes()
-    monkeypatch.setattr(Path, "write_bytes", full_disk)
+    monkeypatch.setattr("ntsc._model.storage.save_file", full_disk)
     with pytest.raises(OSError, match="No space"):
         model.save(saved)
     assert [path.read_bytes() for path in saved.parent.iterdir()] == [earlier]
+
+
+def test_saving_replaces_only_a_model(model, saved, tmp_path):
+    model.save(saved)
+    markers().write_h5ad(tmp_path / "data.h5ad")
+    markers().write_zarr(tmp_path / "data.zarr")
+    for name, read in (("data.h5ad", ad.read_h5ad), ("data.zarr", ad.read_zarr)):
+        with pytest.raises(OSError, match=name):
+            model.save(tmp_path / name)
+        assert read(tmp_path / name).shape == markers().shape
 
 
 def newer(path):
@@ -89,14 +98,28 @@ def test_a_bad_file_is_named(saved, spoil, message):
         ntsc.NTNet.load(saved)
 
 
-def test_format_1_still_opens():
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format?")), ids=lambda folder: folder.name)
+def test_every_format_opens_whole_and_predicts_as_well(folder, tmp_path):
     """These files were written once, and must never be written again."""
-    adata, model = ad.read_h5ad(FORMAT_1 / "result.h5ad"), ntsc.NTNet.load(FORMAT_1 / "model.safetensors")
+    adata = ad.read_h5ad(folder / "result.h5ad")
     stored = ntsc.get.predicted(adata)
+    np.testing.assert_array_equal(dense(stored.X), dense(adata.obsm["X_ntnet"])[adata.obs["ntnet_predicted"]])
+    response = ntsc.get.response(adata)[["change", "lower", "upper"]]
+    np.testing.assert_allclose(response, adata.varm["response"], atol=1e-6)
+    together = ntsc.get.combined(adata)
+    assert set(together.obs["origin"]) == {"control", "predicted", "held_out"}
+
+    model = ntsc.NTNet.load(folder / "model.safetensors")
     np.testing.assert_allclose(model.encode(adata), adata.obsm["codes"], atol=1e-4)
-    # Another processor may round a draw the other way.
-    assert (dense(model.predict(adata[stored.obs["source_cell"]]).X) == dense(stored.X)).mean() > 0.99
-    np.testing.assert_allclose(
-        ntsc.get.response(adata)[["change", "lower", "upper"]], adata.varm["response"], atol=1e-6
+    controls = adata[stored.obs["source_cell"]]
+    predicted = model.predict(controls)
+    observed = together[together.obs["origin"] == "held_out"]
+    comparison = ntsc.metrics.Comparison(log_normalised(controls.X), log_normalised(observed.X))
+    then, now = (
+        comparison.score(log_normalised(each.X), ["change_error"])["change_error"] for each in (stored, predicted)
     )
-    assert set(ntsc.get.combined(adata).obs["origin"]) == {"control", "predicted", "held_out"}
+    assert now < 1.1 * then
+
+    model.save(tmp_path / "again.safetensors")
+    again = ntsc.NTNet.load(tmp_path / "again.safetensors")
+    np.testing.assert_array_equal(dense(again.predict(controls).X), dense(predicted.X))

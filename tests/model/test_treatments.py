@@ -29,10 +29,10 @@ def test_one_fit_serves_each_treatment_with_its_own_sources():
     model = ntsc.NTNet().fit(adata[~lacking], *KEYS)
     assert model.treatments == ["drug0", "drug1", "drug2"]
     for treatment, sources in (("drug0", {"type0", "type2"}), ("drug1", {"type2"})):
-        run(adata, treated=treatment, model=model)
+        run(adata, treated=treatment, model=model, use_other_treatments=False)
         assert set(adata.uns["ntnet"]["weights"]["source"]) == sources
         shared = score(adata, "change_error")
-        run(adata, treated=treatment, sources=sorted(sources))
+        run(adata, treated=treatment, sources=sorted(sources), use_other_treatments=False)
         assert shared < 1.1 * score(adata, "change_error") < 0.8
     with pytest.raises(ValueError, match="3 treatments"):
         model.predict(adata)

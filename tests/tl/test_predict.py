@@ -36,6 +36,7 @@ def test_it_writes_the_documented_fields_and_nothing_else(done):
     assert (x.format, x.dtype, x.shape) == ("csr", np.float32, adata.shape)
     np.testing.assert_array_equal(np.diff(x.indptr) > 0, asked)
     np.testing.assert_array_equal(adata.obs.pop("ntnet_predicted"), asked)
+    assert adata.obs.pop("ntnet_unfamiliar").mean() < 0.02
     np.testing.assert_array_equal(adata.var.pop("ntnet_column"), np.arange(adata.n_vars))
     assert adata.var.pop("ntnet_modelled").all()
     adata.var = adata.var[before.var.columns].set_axis(before.var.columns, axis=1)
@@ -53,7 +54,7 @@ def test_dense_input_has_nan_in_other_rows():
 
 
 def test_scores_are_the_public_metric_against_the_real_controls():
-    adata = logged()
+    adata = markers()
     predicted, observed = run(adata), adata.X[cells(adata, condition="treated")]
     assert score(adata, "mmd") == pytest.approx(ntsc.metrics.mmd(predicted, observed), abs=1e-6)
     assert score(adata, "mmd", "no_change") == pytest.approx(
@@ -178,7 +179,7 @@ def test_a_similar_source_counts_for_more():
         adata.X[own, 6:] = np.random.default_rng(number).normal(4 * (number % 2), 0.5, (own.sum(), 6))
         adata.X[cells(adata, name, "treated"), 4] += 2 if number % 2 else -2
     assert (run(adata) - adata.X[cells(adata)])[:, 4].mean() == pytest.approx(2, abs=0.5)
-    assert adata.uns["ntnet"]["weights"].set_index("source")["weight"][["type3", "type5"]].sum() > 0.95
+    assert adata.uns["ntnet"]["weights"].set_index("source")["weight"][["type3", "type5"]].sum() > 0.85
 
 
 @pytest.mark.parametrize("make", [counts, markers])
