@@ -1,125 +1,164 @@
 """A result as one self-contained HTML page."""
 
-from base64 import b64encode
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from html import escape
-from io import BytesIO
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from matplotlib import pyplot as plt
 
 from ntsc import pl
+from ntsc._cells import to_dense
+from ntsc._design.labels import gene_names, in_memory
+from ntsc._docs import documented
 from ntsc._files import PathLike, atomic, check_writable
+from ntsc._reading.multimodal import with_results
 from ntsc._reading.origins import sources_of
+from ntsc._report.markup import figure, folded, page, section, table
+from ntsc._report.names import obvious_symbols
+from ntsc._report.opening import opening
+from ntsc._report.screens import ENTRY, entries_of, screen_symbols
 from ntsc._report.summary import find_result, summary
-from ntsc.pl._result import Result
+from ntsc.pl._result import MOST_ROWS, Result, largest
 
 __all__ = ["write_report"]
 
-_MOST_PANELS, _MOST_ROWS = 12, 60
-_DPI = 130
-_STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1a1a1a; background: #fff; max-width: 72rem; margin: 2rem auto;
-  padding: 0 1rem; overflow-wrap: break-word }
-h1 { font-size: 1.6rem } h2 { font-size: 1.15rem; margin: 2rem 0 .3rem }
-p { margin: .3rem 0 .8rem; color: #444; max-width: 52rem }
-div { overflow-x: auto } img { max-width: 100%; height: auto }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .25rem .8rem; border-bottom: 1px solid #ddd; text-align: left } .number { text-align: right }
-.good, .fair, .poor, .unknown { font-weight: 600 }
-.good { background: #d5ebf9 } .fair { background: #fae7bd } .poor { background: #f5c9a9 } .unknown { background: #eee }
-"""
+MOST_PANELS = 12
+TOP_ROWS = 15
 
 
+@documented()
 def write_report(
-    adata: AnnData, path: PathLike, *, key: str = "ntnet", title: str | None = None, overwrite: bool = False
+    adata: AnnData,
+    path: PathLike,
+    *,
+    key: str = "ntnet",
+    title: str | None = None,
+    gene_symbols: str | None = None,
+    overwrite: bool = False,
 ) -> None:
-    """Write the verdict, scores and plots of a result as one HTML page, which has no script and loads nothing.
+    """Write a result as one HTML page, which has no script and loads nothing.
+
+    It opens with what was predicted, how far to trust it, whether it beat the simple baselines and what was noticed
+    in the data. The top genes, the tables and the plots follow.
 
     Parameters
     ----------
     adata
-        Holds a result of :func:`ntsc.tl.ntnet_predict` or :func:`ntsc.tl.evaluate`. A streamed file has no controls,
-        so its page leaves out the plots of cells.
+        Holds a result of :func:`ntsc.tl.ntnet_predict` or :func:`ntsc.tl.evaluate`, or is what
+        :func:`ntsc.tl.complete_screen` returned. A streamed file has no controls, so its page has no plot of cells.
     path
         The page, which appears only once it is whole.
     key
         The result's key in ``uns``; an evaluation's is by default ``"ntnet_evaluation"``.
     title
         The page's heading.
-    overwrite
-        Allow it to replace an earlier file.
+    gene_symbols
+        A column of ``var`` by which genes are named. By default that of the result; without one, Ensembl ids give way
+        to a column with a name such as ``symbol`` or ``gene_name``.
+    {overwrite}
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> adata = ntsc.datasets.toy(600, 100)
+    >>> ntsc.tl.ntnet_predict(adata, "condition", "cell_type", query="type0")
+    >>> ntsc.report.write_report(adata, "report.html")
     """
     reads = sources_of(adata)
     check_writable(path, overwrite=overwrite, reads=reads)
+    adata = with_results(adata)
     result = find_result(adata, key)
     params = result["params"]
-    title = title or (f"Predicted response to {params['treated']}" if "trust" in result else "Evaluation of methods")
-    parts = [f"<h1>{escape(title)}</h1>"]
-    parts += [f"<h2>{escape(heading)}</h2>{_table(table)}" for heading, table in summary(adata, key=key).items()]
-    if "trust" in result and result["scores"].empty:
-        parts.append("<h2>No scores</h2><p>No query had treated cells to score against.</p>")
-    for heading, caption, plot in _plots(adata, key, result):
-        parts.append(f"<h2>{heading}</h2><p>{caption}</p>{_image(plot, heading)}")
+    sections = [section(heading, "", _at_most(each)) for heading, each in summary(adata, key=key).items()]
+    if len(result.get("scores", ())):
+        caption = "A bar is the mean over all that was held out, and a dot is one case."
+        sections.append(figure("Scores", caption, partial(pl.scores, adata, key=key)))
+    if "entries" in result:
+        title = title or "Completed screen"
+        sections = [*_of_screen(adata, gene_symbols), *sections]
+    elif "trust" in result:
+        title = title or f"Predicted {'reversal of' if params['reverse'] else 'response to'} {params['treated']}"
+        everything = Result.of(adata, key, None, gene_symbols, most=None)
+        symbols = everything.gene_symbols or obvious_symbols(everything.prediction.genes(adata, key)[0])
+        everything = Result.of(adata, key, None, symbols, most=None)
+        sections = [*_top_genes(everything), *sections, *_plots(everything)]
     if len(result.get("skipped", ())):
-        parts.append(f"<h2>Sources that were skipped</h2>{_table(result['skipped'])}")
+        sections.append(section("Sources that were skipped", "", _at_most(result["skipped"])))
     settings = {name: ", ".join(map(str, np.ravel(value))) for name, value in params.items() if value is not None}
     listing = pd.DataFrame([each for each in sorted(settings.items()) if each[1]], columns=["setting", "value"])
-    parts.append(f"<h2>Settings</h2><details><summary>As resolved</summary>{_table(listing)}</details>")
-    page = (
-        '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
-        '<meta http-equiv="Content-Security-Policy"'
-        " content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{escape(title)}</title><style>{_STYLE}</style></head><body>\n"
-        + "\n".join(parts)
-        + "\n</body></html>\n"
-    )
+    sections.append(section("Settings", "", folded("As resolved", table(listing))))
+    text = page(title or "Evaluation of methods", opening(adata, key=key), sections)
     with atomic(path, overwrite=overwrite, reads=reads) as scratch:
-        scratch.write_text(page, encoding="utf-8")
+        scratch.write_text(text, encoding="utf-8")
 
 
-def _plots(adata: AnnData, key: str, result: dict[str, Any]) -> Iterator[tuple[str, str, Callable[..., Any]]]:
-    if len(result["scores"]):
-        caption = "A bar is the mean over the held-out populations, and a dot is one of them."
-        yield "Scores", caption, partial(pl.scores, adata, key=key)
-    if "trust" not in result:
-        return
-    everything = Result.of(adata, key, None, most=None)
-    plots = [
-        ("Trust", "The expected error comes from leaving sources out in turn.", pl.trust, _MOST_ROWS),
-        ("Response", "The largest changes, with 90% intervals.", pl.response, _MOST_PANELS),
-        ("Sources", "Each source's share in each query's prediction.", pl.weights, _MOST_ROWS),
-    ]
-    if everything.has_cells and everything.modelled.sum() > 1:
-        plots.insert(1, ("Cells", "Each query, on its own principal components.", pl.embedding, _MOST_PANELS))
+def _at_most(frame: pd.DataFrame) -> str:
+    """A long table is folded away."""
+    return table(frame) if len(frame) <= 2 * TOP_ROWS else folded(f"{len(frame):,} rows", table(frame))
+
+
+def _top_genes(result: Result) -> Iterator[str]:
+    response = result.response(max_cells=5000)
+    modalities = result.genes["modality"][result.genes["modelled"]].unique()
+    for modality in modalities:
+        genes = result.modelled(modality)
+        tables = []
+        for name in result.queries[:MOST_ROWS]:
+            own = response.xs(name, axis=1, level=1).reindex(genes.index).dropna(subset="change")
+            top = own.iloc[largest(own["change"].to_numpy(), TOP_ROWS)].astype({"called": bool})
+            top = top[["change", "lower", "upper", "called", "log2_fold_change", "observed"]].dropna(axis=1, how="all")
+            label = f"{name}: {own['called'].sum():,.0f} of {len(own):,} called"
+            tables.append(folded(label, table(top.rename_axis("gene").reset_index()), is_open=not tables))
+        caption = (
+            f"The largest predicted changes in mean {result.unit(genes)}, with 90% intervals. A gene is called if its"
+            f" direction holds, at a false sign rate of 5%.{_cut_short(result, MOST_ROWS)}"
+        )
+        yield section(f"Top genes{f': {modality}' if len(modalities) > 1 else ''}", caption, "".join(tables))
+
+
+def _plots(result: Result) -> Iterator[str]:
+    named = {"gene_symbols": result.gene_symbols}
+    plots = [("Response", "The largest changes, with 90% intervals.", partial(pl.response, **named), MOST_PANELS)]
+    if len(result.queries) > MOST_PANELS:
+        plots.append(("Overview", "The largest changes in each query.", partial(pl.heatmap, **named), MOST_ROWS))
+    observed = result.of_queries(result.prediction.response[result.prediction.response["observed"].notna()])
+    if observed["query"].isin(result.queries[:MOST_PANELS]).any():
+        plots.append(
+            ("Agreement", "Each gene against the held-out cells.", partial(pl.agreement, **named), MOST_PANELS)
+        )
+    if result.has_cells and len(result.modelled(None)) > 1:
+        plots.append(("Cells", "Each query, on its own principal components.", partial(pl.embedding), MOST_PANELS))
+    plots.append(("Trust", "The expected error comes from leaving sources out in turn.", partial(pl.trust), MOST_ROWS))
+    if len(result.prediction.weights):
+        plots.append(("Sources", "Each source's share in each query's prediction.", partial(pl.weights), MOST_ROWS))
     for heading, caption, plot, most in plots:
-        if len(everything.queries) > most:
-            caption += f" These are the first {most} of {len(everything.queries)} queries."
-        yield heading, caption, partial(plot, adata, key=key, query=everything.queries[:most])
+        drawn = partial(plot, result.adata, key=result.key, query=result.queries[:most])
+        yield figure(heading, caption + _cut_short(result, most), drawn)
 
 
-def _image(plot: Callable[..., Any], description: str) -> str:
-    with plt.ioff():
-        figure, png = np.ravel(plot(show=False))[0].figure, BytesIO()
-    try:
-        figure.savefig(png, format="png", dpi=_DPI, metadata={"Software": None})
-    finally:
-        plt.close(figure)
-    width = round(90 * figure.get_figwidth())
-    return f'<img alt="{description}" width="{width}" src="data:image/png;base64,{b64encode(png.getvalue()).decode()}">'
+def _cut_short(result: Result, most: int) -> str:
+    return f" These are the first {most} of {len(result.queries)} queries." if len(result.queries) > most else ""
 
 
-def _table(table: pd.DataFrame) -> str:
-    def cell(tag: str, name: str, value: object) -> str:
-        kind = "number" if table[name].dtype.kind in "iuf" else value if (name, tag) == ("verdict", "td") else ""
-        text = ("–" if np.isnan(value) else f"{value:.3f}") if isinstance(value, float) else str(value)
-        return f'<{tag} class="{escape(str(kind))}">{escape(text)}</{tag}>'
-
-    head = "".join(cell("th", name, name) for name in table)
-    rows = ("".join(cell("td", *each) for each in row.items()) for row in table.to_dict("records"))
-    return f"<div><table><tr>{head}</tr>{''.join(f'<tr>{row}</tr>' for row in rows)}</table></div>"
+def _of_screen(screen: AnnData, gene_symbols: str | None) -> Iterator[str]:
+    var = in_memory(screen.var)
+    names = gene_names(var, screen_symbols(screen, gene_symbols) or obvious_symbols(var))
+    caption = "The size of each response, clustered, and beside it what was measured and how far to trust the rest."
+    yield figure("The grid", caption, partial(pl.screen, screen))
+    entries = entries_of(screen)
+    for heading, measured in (("Largest predicted responses", False), ("Largest measured responses", True)):
+        top = entries[entries["measured"] == measured].nlargest(TOP_ROWS, "size").sort_index()
+        if top.empty:
+            continue
+        rows = top.index.to_numpy()
+        matrices = (screen.X, screen.layers["lower"], screen.layers["upper"])
+        change, lower, upper = (to_dense(in_memory(each[rows])) for each in matrices)
+        marks = np.where((lower > 0) | (upper < 0), "*", "")
+        top["top_genes"] = [
+            ", ".join(f"{names[gene]} {values[gene]:+.2f}{own[gene]}" for gene in largest(values, 4))
+            for values, own in zip(change, marks, strict=True)
+        ]
+        columns = [name for name in (*ENTRY, "size", "verdict", "expected_error", "top_genes") if name in top]
+        caption = "The size is the root mean square of the changes. A star marks a gene whose 90% interval excludes 0."
+        yield section(heading, caption, table(top.sort_values("size", ascending=False)[columns]))

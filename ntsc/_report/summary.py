@@ -1,42 +1,100 @@
-"""A stored result in short, as the command line and the report show it."""
+"""A stored result in short tables, as the command line and the report show it."""
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-import ntsc
-from ntsc._results.stored import stored
+from ntsc._design.labels import in_memory
+from ntsc._errors import check_choice
+from ntsc._reading.multimodal import with_results
+from ntsc._report.names import lower_is_better
+from ntsc._report.screens import is_screen, screen_record
+from ntsc._results.evaluation import Evaluation
+from ntsc._results.prediction import Prediction
+from ntsc._results.stored import tool_of
 
-HEADLINE_METRICS = ("mmd", "mmd_degs", "change_error")
+HEADLINE_METRICS = ("mmd", "mmd_degs", "change_error", "response_error")
+FOLD = ("population", "dataset", "sample", "treatment", "dose", "time")
+VERDICTS = ("good", "fair", "poor", "unknown")
+MOST_COLUMNS = 5
 
 
 def find_result(adata: AnnData, key: str) -> dict[str, Any]:
-    """``uns[key]``, whether a prediction or an evaluation."""
-    entry = getattr(adata, "uns", {}).get(key)
-    evaluated = isinstance(entry, dict) and entry.get("params", {}).get("tool") == "evaluate"
-    return stored(adata, key, "evaluate" if evaluated else "ntnet_predict")
+    """The tables of a prediction, which has ``trust``; of an evaluation, which has only ``scores``; or of a screen."""
+    if isinstance(adata, AnnData) and tool_of(adata, key) == "evaluate":
+        return vars(Evaluation.read(adata, key))
+    if is_screen(adata):
+        return screen_record(adata) | {"entries": in_memory(adata.obs)}
+    return vars(Prediction.read(adata, key))
+
+
+def query_names(table: pd.DataFrame) -> np.ndarray:
+    """Each row's query: its population, followed by its sample where whole samples were predicted."""
+    names = table["population"].to_numpy(str)
+    if "sample" in table:
+        samples = table["sample"].to_numpy(str)
+        names = np.where(samples == "", names, names + ", " + samples)
+    return names
+
+
+def of_modality(scores: pd.DataFrame, modality: str | None = None) -> pd.DataFrame:
+    """The scores of one feature type, by default the first. Where there is only one, they do not name it."""
+    if "modality" not in scores or scores.empty:
+        return scores
+    present = scores["modality"].unique().tolist()
+    check_choice("modality", modality or present[0], present)
+    return scores[scores["modality"] == (modality or present[0])]
+
+
+def headline_metrics(scores: pd.DataFrame) -> list[str]:
+    present = scores["metric"].unique().tolist()
+    return [name for name in HEADLINE_METRICS if name in present] or present[:3]
 
 
 def summary(adata: AnnData, *, key: str = "ntnet") -> dict[str, pd.DataFrame]:
-    """The main tables of a prediction or an evaluation, each under its heading."""
-    result = find_result(adata, key)
-    scores = result["scores"].astype({"method": str, "metric": str})
-    present = scores["metric"].unique().tolist()
+    """The main tables of a prediction, an evaluation or a screen, each under its heading."""
+    result = find_result(with_results(adata), key)
+    if "entries" in result:
+        return {"Entries of each population": _counts(result["entries"])}
     if "trust" not in result:
-        shown = present if len(present) <= 5 else [name for name in HEADLINE_METRICS if name in present] or present
-        by = [name for name in ("treatment", "dose") if name in scores and scores[name].nunique() > 1]
-        means = scores.groupby([*by, "method", "metric"], observed=True)["value"].mean().unstack()[shown].reset_index()
-        lower = ntsc.metrics.LOWER_IS_BETTER[shown[0]]
-        return {"Mean scores, best first": means.sort_values([*by, shown[0]], ascending=[True] * len(by) + [lower])}
-
+        return {"Mean scores, best first": _mean_scores(result["scores"])}
     query = [name for name in ("population", "sample") if name in result["trust"]]
     trust = result["trust"][[*query, "n_cells", "verdict", "expected_error", "novelty", "reason"]]
     tables = {"Verdict, reached without any held-out cell": trust}
-    if len(scores):
-        wide = scores.set_index([*query, "metric", "method"])["value"].unstack(["metric", "method"])
-        columns = {"mmd": ("mmd", "ntnet"), "mmd, no change": ("mmd", "no_change")}
-        columns |= {"change_error": ("change_error", "ntnet"), "change_error, no change": ("change_error", "no_change")}
-        table = pd.DataFrame({name: wide[each] for name, each in columns.items()}).reset_index()
-        tables["Scores against the held-out cells (lower is better)"] = table
+    if len(result["scores"]):
+        tables["Scores against the held-out cells (lower is better)"] = _beside_baselines(result["scores"], query)
     return tables
+
+
+def _counts(entries: pd.DataFrame) -> pd.DataFrame:
+    state = entries["verdict"].astype(str).where(~entries["measured"], "measured")
+    counts = pd.crosstab(entries["population"].astype(str), state)
+    return counts[[name for name in ("measured", *VERDICTS) if name in counts]].rename_axis(columns=None).reset_index()
+
+
+def _mean_scores(scores: pd.DataFrame) -> pd.DataFrame:
+    scores = scores.astype({"method": str, "metric": str})
+    present = scores["metric"].unique().tolist()
+    shown = present if len(present) <= MOST_COLUMNS else headline_metrics(scores)
+    varying = [name for name in ("treatment", "dose") if name in scores and scores[name].nunique() > 1]
+    # The treatments of a screen are too many to list.
+    by = varying if len(scores[varying].drop_duplicates()) <= 12 else []
+    by = ["modality", *by] if "modality" in scores else by
+    means = scores.groupby([*by, "method", "metric"], observed=True)["value"].mean().unstack()[shown].reset_index()
+    return means.sort_values([*by, shown[0]], ascending=[True] * len(by) + [lower_is_better(shown[0]) is not False])
+
+
+def _beside_baselines(scores: pd.DataFrame, query: list[str]) -> pd.DataFrame:
+    scores = scores.astype({"method": str, "metric": str})
+    rows = [*query, "modality"] if "modality" in scores else query
+    wide = scores.set_index([*rows, "metric", "method"])["value"].unstack(["metric", "method"])
+    columns = {}
+    for metric in ("mmd", "change_error"):
+        shifts = wide[metric].drop(columns=["ntnet", "no_change"])
+        columns[metric] = wide[metric, "ntnet"]
+        columns[f"{metric}, no change"] = wide[metric, "no_change"]
+        if shifts.notna().any(axis=None):
+            columns[f"{metric}, best shift"] = shifts[shifts.mean().idxmin()]
+    return pd.DataFrame(columns).reset_index()

@@ -1,107 +1,147 @@
 """The response along the dose."""
 
-from collections.abc import Iterable
+import warnings
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from matplotlib.artist import Artist
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
-from ntsc._cells import Matrix, moments, stack, to_csr, to_dense
+from ntsc._cells import stack, to_csr, to_dense
 from ntsc._design.labels import as_labels, check_anndata, check_labels, in_memory, lowest_keys
-from ntsc._design.strata import Strata
+from ntsc._design.strata import Columns, Strata
 from ntsc._design.wanted import choose_labels
+from ntsc._errors import check_integer
+from ntsc._model.matching import line_up
 from ntsc._model.ntnet import NTNet
-from ntsc._reading.matrix import BlockMatrix
+from ntsc._model.prediction import read_question
+from ntsc._model.question import Request, ask_model, inherited
+from ntsc._model.scoring import observed_change, targets_of
+from ntsc._reading.multimodal import as_anndata
+from ntsc._reading.reader import MatrixChoice
 from ntsc._results.cells import with_genes_of
-from ntsc.pl._figure import BLACK, AxesLike, Drawn, category_colours, dot, finish, legend, panels, plain
-from ntsc.pl._result import check_count, find_genes, gene_labels, largest, unit
+from ntsc._threads import threads_for_blocks
+from ntsc.pl._docs import documented_plot
+from ntsc.pl._figure import BLACK, GREY, AxesLike, Drawn, category_colours, dot, finish, legend, panels, plain
+from ntsc.pl._result import Genes, Result
 
-_STEPS_BETWEEN_DOSES, _MOST_STEPS = 3, 12
+STEPS_BETWEEN_DOSES = 3
+MOST_STEPS = 12
 
 
+@documented_plot()
 def dose_response(
     adata: AnnData,
     model: NTNet,
-    genes: str | Iterable[str] | None = None,
+    genes: Genes = None,
     *,
     treated: object = None,
+    time: float | None = None,
     query: object = None,
     gene_symbols: str | None = None,
+    modality: str | None = None,
     layer: str | None = None,
+    use_raw: bool = False,
     max_cells: int = 300,
     ax: AxesLike = None,
     show: bool | None = None,
 ) -> Drawn:
-    """Draw each population's predicted change against the dose, with a panel for each gene.
+    """Draw each population's predicted change against the dose, with its 90% band and a panel for each gene.
 
-    Dotted lines mark the doses that the model saw, between which it interpolates. Circles are the changes of any
-    treated cells in `adata`, which test the model only if it was not trained on them. The other parameters and the
-    result are those of :func:`embedding`.
+    Dotted lines mark the doses that the model saw. Circles are the changes of any treated cells in `adata`, which test
+    the model only if it was not trained on them. A curve is dashed if trust is poor at the highest dose.
 
     Parameters
     ----------
     adata
-        Control cells, and any treated ones, with the columns of ``obs`` that the model was fitted with.
+        Control cells, and any treated ones, with the columns of ``obs`` that the model was fitted with. Changes are
+        drawn on its scale.
     model
         An :class:`~ntsc.NTNet` that was fitted with `dose_key`.
     genes
-        By default, the three with the largest predicted change at the highest dose.
+        The genes to draw. By default, the three with the largest predicted change at the highest dose.
     treated
         One treatment. It may be left out if the model has only one.
+    {time}
     query
-        The populations to draw; by default all.
+        The populations to draw. By default all.
     gene_symbols
-        A column of ``var`` with the genes' names.
+        A column of ``var`` by which genes are named, chosen and matched with the model's.
+    {modality}
     layer
-        By default that of training.
+        The layer to read. By default that of training, if `adata` has it.
+    {use_raw}
     max_cells
-        The cells of each population, sample and dose that are used at most.
+        The cells of each population, sample and dose that are used at most. The band is for that many.
+    {ax}
+    {show}
+
+    Returns
+    -------
+    None if the figure is shown. Otherwise its axes, as a list if there are several.
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> cells = ntsc.datasets.toy_screen(900, 100, n_treatments=1, n_types=2, doses=[1, 100])
+    >>> model = ntsc.NTNet().fit(cells, "condition", "cell_type", dose_key="dose")
+    >>> ntsc.pl.dose_response(cells, model, "gene7", show=False).get_xscale()
+    'log'
     """
+    adata = as_anndata(adata)
     check_anndata(adata)
-    check_count("max_cells", max_cells, 2)
+    check_integer("max_cells", max_cells, 2)
     if not isinstance(model, NTNet) or model.fitted.columns.dose_key is None:
         raise ValueError("A dose response needs a model that knows the doses: NTNet().fit(..., dose_key=...).")
     treatment, *others = choose_labels(treated, model.treatments)
-    if others:
-        raise ValueError("A dose response is drawn for one treatment. Name one with treated=.")
-    fitted, labels = model.fitted, gene_labels(adata, gene_symbols)
-    named = None if genes is None else find_genes(genes, labels)
-    cells, arms = _sample(adata, model, treatment, query, layer, max_cells)
-    scale, is_control = fitted.reference.scale, (arms["condition"] == fitted.columns.control).to_numpy()
-
-    def means(x: Matrix, groups: pd.DataFrame) -> pd.DataFrame:
-        x = scale.to_working(x, np.zeros(x.shape[0]), None)[0].x if scale.kind == "counts" else x
-        rows = groups.groupby(["population", "dose"]).indices
-        return pd.DataFrame([moments(x[each])[0] for each in rows.values()], pd.MultiIndex.from_tuples(rows))
-
-    seen = np.unique(fitted.pairs.loc[fitted.pairs["condition"] == treatment, "dose"])
+    pairs = model.fitted.pairs
+    seen = np.unique(pairs["dose"][pairs["condition"] == treatment])
+    if others or not len(seen):
+        raise ValueError("A dose response is drawn for one treatment that the model saw. Name one with treated=.")
     doses, logarithmic = _grid(seen)
-    controls, observed = cells[is_control].copy(), means(cells.X, arms)
-    curves = pd.concat(
-        means(model.predict(controls, treatment, dose=dose).X, arms[is_control].assign(dose=dose)) for dose in doses
+    cells, arms = _sample(
+        adata, model, treatment, query, MatrixChoice(layer, use_raw, gene_symbols=gene_symbols), max_cells
     )
-    base = observed.xs(0.0, level=1)
-    curves, observed = curves.sub(base, level=0), observed.sub(base, level=0)
-    columns = largest(curves.xs(doses[-1], level=1).abs().mean().to_numpy(), 3) if named is None else named
+    is_control = (arms["condition"] != treatment).to_numpy()
 
-    colours = category_colours(adata, fitted.columns.celltype_key, base.index)
-    axes = panels(len(columns), ax, size=(3.2, 3.1))
-    for panel, gene in zip(axes, columns, strict=True):
+    def predict(dose: float) -> Result:
+        predicted = model.predict(cells[is_control], treatment, dose=dose, time=time, gene_symbols=gene_symbols)
+        return Result.of(predicted, "ntnet", None, most=None)
+
+    with warnings.catch_warnings():
+        # Low doses have no response to trust. The verdict at the highest is drawn instead.
+        warnings.filterwarnings("ignore", "Trust in this prediction|The dose")
+        highest = predict(doses[-1])
+        tables = {doses[-1]: highest.response()}
+        rows, unit = highest.shown(tables[doses[-1]]["change"], genes, 3, modality, sets=False)
+        tables |= {dose: predict(dose).response() for dose in doses[:-1]}
+        given = np.unique(arms["dose"][~is_control])
+        observed = {dose: _observed(cells, model, highest, dose) for dose in given}
+
+    colours = category_colours(adata, model.fitted.columns.celltype_key, highest.queries)
+    poor = highest.trust["verdict"] == "poor"
+    axes = panels(len(rows), ax, size=(3.2, 3.1))
+    for panel, gene in zip(axes, rows, strict=True):
         for dose in seen:
             panel.axvline(dose, color="0.7", linestyle=":", linewidth=0.9, zorder=0)
-        for population, colour in colours.items():
-            panel.plot(doses, curves.loc[population, gene].to_numpy(), color=colour)
-            points = observed.loc[population, gene].drop(0.0)
-            panel.plot(points.index, points.to_numpy(), "o", color=colour, markerfacecolor="none", markersize=5)
-        panel.set(title=plain(labels[gene]), xscale="log" if logarithmic else "linear")
-        panel.set(xlabel=f"{plain(treatment)}, {plain(fitted.columns.dose_key)}")
-        panel.set(ylabel=f"Change in mean {unit(scale.kind)}")
+        curves = pd.DataFrame([tables[dose].loc[gene] for dose in doses])
+        for name, colour in colours.items():
+            panel.fill_between(doses, curves["lower", name], curves["upper", name], color=colour, alpha=0.15, lw=0)
+            panel.plot(doses, curves["change", name].to_numpy(), color=colour, linestyle="--" if poor[name] else "-")
+            points = pd.Series({dose: table.at[gene, name] for dose, table in observed.items()}, dtype=float).dropna()
+            panel.plot(points.index, points.to_numpy(), "o", color=colour, markerfacecolor="white", markersize=5)
+        panel.set(title=plain(gene), xscale="log" if logarithmic else "linear", ylabel=f"Change in mean {unit}")
+        panel.set(xlabel=f"{plain(treatment)}, {plain(model.fitted.columns.dose_key)}")
         panel.xaxis.set_major_formatter("{x:g}")
-    entries = [(population, Line2D([], [], color=colour)) for population, colour in colours.items()]
+    entries: list[tuple[str, Artist]] = [(name, Line2D([], [], color=colour)) for name, colour in colours.items()]
+    entries.append(("90% interval", Patch(color=GREY, alpha=0.3, linewidth=0)))
     entries.append(("Dose in training", Line2D([], [], color="0.7", linestyle=":")))
-    legend(axes, ax, entries if is_control.all() else [*entries, ("Observed", dot(BLACK, hollow=True))])
+    entries += [("Poor trust", Line2D([], [], color=BLACK, linestyle="--"))] if poor.any() else []
+    entries += [("Observed", dot(BLACK, hollow=True))] if observed else []
+    legend(axes, ax, entries)
     return finish(axes, ax, show)
 
 
@@ -109,31 +149,48 @@ def _grid(seen: np.ndarray) -> tuple[list[float], bool]:
     """The doses seen and some between them, and whether they span enough for a logarithmic axis."""
     logarithmic = bool(seen[-1] >= 20 * seen[0])
     knots = seen if logarithmic else np.append(0.0, seen)
-    steps = int(np.clip(_MOST_STEPS // (len(knots) - 1), 1, _STEPS_BETWEEN_DOSES))
+    steps = int(np.clip(MOST_STEPS // (len(knots) - 1), 1, STEPS_BETWEEN_DOSES))
     between = (np.geomspace if logarithmic else np.linspace)(knots[:-1], knots[1:], steps, endpoint=False)
     return sorted([*between.ravel().tolist(), float(seen[-1])]), logarithmic
 
 
 def _sample(
-    adata: AnnData, model: NTNet, treatment: str, query: object, layer: str | None, max_cells: int
+    adata: AnnData, model: NTNet, treatment: str, query: object, choice: MatrixChoice, max_cells: int
 ) -> tuple[AnnData, pd.DataFrame]:
     """Some control and treated cells of each population that has controls, in memory, and each cell's arm."""
-    trained, obs = model.fitted.columns, in_memory(adata.obs)
-    absent = [name for name in ("condition_key", "sample_key", "dose_key") if getattr(trained, name) not in obs]
-    strata = Strata.read(adata, replace(trained, **dict.fromkeys(absent)))  # type: ignore[arg-type]
+    strata = Strata.read(adata, inherited(adata, Columns(None, None, ()), model.fitted))
     table = strata.table
-    is_control = table["condition"] == trained.control
-    check_labels("control label", [trained.control], table["condition"])
-    populations = table["population"][is_control].tolist()
+    check_labels("control label", [strata.columns.control], table["condition"])
+    populations = table["population"][strata.is_control].tolist()
     wanted = populations if query is None else as_labels(query) or populations
     check_labels("population in query", wanted, populations)
-    used = table["population"].isin(wanted) & (is_control | ((table["condition"] == treatment) & (table["dose"] > 0)))
+    is_treated = (table["condition"] == treatment) & (table["dose"] > 0)
+    used = table.index[table["population"].isin(wanted) & (strata.is_control | is_treated)]
     keys = strata.cell_keys(adata, 0)
-    each = (lowest_keys(np.flatnonzero(strata.of_cell == stratum), keys, max_cells) for stratum in table.index[used])
-    rows = np.sort(np.concatenate(list(each)))
-    if layer is None and model.fitted.layer in adata.layers:
-        layer = model.fitted.layer
-    matrix = BlockMatrix(adata, layer)
+    rows = np.sort(
+        np.concatenate([lowest_keys(np.flatnonzero(strata.of_cell == each), keys, max_cells) for each in used])
+    )
+    with warnings.catch_warnings():
+        # The prediction says it too.
+        warnings.filterwarnings("ignore", ".* genes are missing")
+        matrix = line_up(adata, model.fitted, choice)[0].matrix
     x = stack(list(matrix.map(to_csr if matrix.sparse else to_dense, rows, dense=False, description="Reading cells")))
-    cells = with_genes_of(adata, x, obs.iloc[rows].set_axis(rows.astype(str)).copy())
-    return cells, table.iloc[strata.of_cell[rows]].reset_index(drop=True)
+    obs = in_memory(adata.obs).iloc[rows].set_axis(rows.astype(str)).copy()
+    return with_genes_of(adata, x, obs, matrix.var), table.iloc[strata.of_cell[rows]].reset_index(drop=True)
+
+
+@threads_for_blocks()
+def _observed(cells: AnnData, model: NTNet, result: Result, dose: float) -> pd.DataFrame:
+    """Genes by populations: the change at one dose, measured as a held-out one is, within samples and at one depth."""
+    params = result.prediction.params
+    choice = MatrixChoice(gene_symbols=result.gene_symbols)
+    request = Request(Columns(None, None, ()), choice, params["treated"], dose, params["time"])
+    source, fitted, _ = line_up(cells, model.fitted, choice)
+    question = ask_model(cells, replace(request, query=result.queries, use_other_treatments=False), source, fitted)
+    inputs = read_question(question, source, np.zeros(len(question.design.arms), dtype=int), train=False)
+    table = pd.DataFrame(np.nan, result.genes.index, result.queries)
+    for target in targets_of(question.design, question.query, question.edited, question.held_out):
+        for part, features in enumerate(inputs.reader.feature_sets):
+            change = observed_change(inputs, part, target) * features.modality.change_unit
+            table.loc[table.index[features.columns], target.population] = change
+    return table

@@ -8,20 +8,24 @@ from anndata import AnnData
 from ntsc._cells import moments, stack, to_dense
 from ntsc._errors import check_choice
 from ntsc._network.options import Seed, resolve_seed
+from ntsc.pl._docs import documented_plot
 from ntsc.pl._figure import AxesLike, Drawn, dot, finish, legend, panels, plain
 from ntsc.pl._result import ORIGIN_NAMES, Result, largest
 
 BACKGROUND = "#E8E8E8"
 VARIABLE_GENES = 2000
-UMAP_COMPONENTS, UMAP_NEIGHBOURS = 30, 15
+UMAP_NEIGHBOURS = 15
+UMAP_COMPONENTS = 30
 """Below 50 columns, scanpy takes the components as they are."""
 
 
+@documented_plot()
 def embedding(
     adata: AnnData,
     *,
     basis: Literal["pca", "umap"] = "pca",
     joint: bool = False,
+    modality: str | None = None,
     query: object = None,
     key: str = "ntnet",
     max_cells: int | None = 1000,
@@ -33,31 +37,39 @@ def embedding(
 
     Parameters
     ----------
-    adata
-        Holds a result of :func:`ntsc.tl.ntnet_predict` under `key`. It is not changed.
+    {adata}
     basis
         The embedding, which is computed here from the 2,000 most variable modelled genes.
     joint
         Embed all queries together. By default each has axes of its own, which show its response best.
-    query
-        The queries to draw: populations, full names such as ``"B cells, donor1"``, or ``{"donor": labels}``.
-    max_cells
-        The cells of each population and origin that are used at most, drawn at random.
+    {modality}
+    {query}
+    {key}
+    {max_cells}
     rng
         Seeds the embedding, and the order in which points are drawn.
-    ax
-        Axes to draw on, one for each panel.
-    show
-        Show the figure; by default, unless `ax` is given.
+    {ax}
+    {show}
 
     Returns
     -------
-    None if the figure is shown. Otherwise the axes, as a list if there are several.
+    None if the figure is shown. Otherwise its axes, as a list if there are several.
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> adata = ntsc.datasets.toy(600, 100)
+    >>> ntsc.tl.ntnet_predict(adata, "condition", "cell_type", query="type0")
+    >>> ntsc.pl.embedding(adata, show=False).get_title()
+    'type0'
     """
     check_choice("basis", basis, ("pca", "umap"))
-    result, seed = Result.of(adata, key, query), resolve_seed(rng) % 2**32
-    cells, colours, modelled = result.cells(max_cells), result.colours(), result.modelled
-    if modelled.sum() < 2:
+    result = Result.of(adata, key, query)
+    seed = resolve_seed(rng) % 2**32
+    cells = result.cells(max_cells)
+    colours = result.colours()
+    modelled = result.modelled(modality)["position"].to_numpy()
+    if len(modelled) < 2:
         raise ValueError("An embedding needs at least two modelled genes. Use ntsc.pl.distributions for one.")
     axes = panels(len(cells), ax)
     panel = dict(zip(cells, axes, strict=True))

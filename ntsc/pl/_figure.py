@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from math import ceil
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from anndata import AnnData
 from matplotlib import pyplot as plt
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.image import AxesImage
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 
@@ -19,11 +20,12 @@ AxesLike: TypeAlias = Axes | Sequence[Axes] | np.ndarray | None
 Drawn: TypeAlias = Axes | list[Axes] | None
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
-BLUE, ORANGE, GREEN, RED, PURPLE, SKY, YELLOW, BLACK = PALETTE = (
-    "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#F0E442", "#000000",
-)  # fmt: skip
+PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#F0E442")
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY, BLACK, YELLOW = PALETTE
 GREY = "#999999"
-SEQUENTIAL, DIVERGING = "Blues", "RdBu_r"
+VERDICT_COLOURS = {"good": SKY, "fair": ORANGE, "poor": RED, "unknown": GREY}
+SEQUENTIAL = "Blues"
+DIVERGING = "RdBu_r"
 LONGEST_LABEL = 40
 
 
@@ -34,6 +36,47 @@ def plain(label: object) -> str:
         # Long labels tend to differ at one of their ends.
         text = f"{text[: LONGEST_LABEL // 2]}…{text[1 - LONGEST_LABEL // 2 :]}"
     return text.replace("$", r"\$")
+
+
+def text_inches(labels: Iterable[object]) -> float:
+    """About the width of the longest label, in small type."""
+    return 0.07 * max(len(plain(label)) for label in labels)
+
+
+def label_columns(panel: Axes, labels: Iterable[object], rotation: int, places: Sequence[int] | None = None) -> None:
+    """Name places of the horizontal axis, by default 0, 1, ..."""
+    texts = [plain(label) for label in labels]
+    style: dict[str, Any] = {"ha": "right", "va": "center_baseline", "rotation_mode": "anchor"} if rotation else {}
+    panel.set_xticks(places or range(len(texts)), texts, rotation=rotation, fontsize="small", **style)
+
+
+def label_rows(panel: Axes, labels: Iterable[object]) -> None:
+    """Name the places 0, 1, ... of the vertical axis, from the top."""
+    texts = [plain(label) for label in labels]
+    panel.set_yticks(range(len(texts)), texts, fontsize="small")
+    panel.set_ylim(len(texts) - 0.5, -0.5)
+
+
+def subtitle(panel: Axes, title: str, note: str) -> None:
+    """A title with a smaller line below it."""
+    panel.set_title(title, pad=17 + 10 * note.count("\n"))
+    panel.annotate(note, (0.5, 1), (0, 4), "axes fraction", "offset points", ha="center", size="small", color="0.3")
+
+
+def label_outer_rows(axes: Sequence[Axes], ax: AxesLike) -> None:
+    """Where our own panels share their rows, name those only on the left."""
+    for panel in axes if ax is None else ():
+        panel.tick_params(labelleft=panel.get_subplotspec().is_first_col())  # type: ignore[union-attr]
+
+
+def colour_bar(panel: Axes, image: AxesImage, label: str, extend: str = "neither") -> None:
+    """A slim bar, whatever the panel's size."""
+    height = panel.bbox.height / panel.figure.dpi
+    width = panel.bbox.width / panel.figure.dpi
+    shape = {"shrink": min(1, 2 / height), "aspect": 16, "fraction": min(0.5, 0.25 / width), "pad": 0.08 / width}
+    bar = panel.figure.colorbar(image, ax=panel, extend=extend, **shape)
+    bar.set_label(label, fontsize="small")
+    bar.ax.tick_params(labelsize="small")
 
 
 def panels(count: int, ax: AxesLike, *, size: tuple[float, float] = (3.0, 2.8), ncols: int = 4) -> list[Axes]:
@@ -87,7 +130,8 @@ def stored_colours(adata: AnnData | None, key: str | None) -> dict[str, str]:
     """The user's colour for each category of ``obs[key]``, from where scanpy keeps them."""
     if adata is None or key is None or key not in adata.obs.columns:
         return {}
-    values, colours = column(adata.obs, key, "column"), in_memory(adata.uns.get(f"{key}_colors", ()))
+    values = column(adata.obs, key, "column")
+    colours = in_memory(adata.uns.get(f"{key}_colors", ()))
     if not isinstance(values.dtype, pd.CategoricalDtype) or len(colours) < len(values.cat.categories):
         return {}
     return dict(zip(map(as_label, values.cat.categories), colours, strict=False))
@@ -95,7 +139,8 @@ def stored_colours(adata: AnnData | None, key: str | None) -> dict[str, str]:
 
 def category_colours(adata: AnnData | None, key: str | None, labels: Iterable[str]) -> dict[str, str]:
     """A colour for each label: the user's if all have one, and otherwise ours. Nothing is written back."""
-    labels, stored = list(dict.fromkeys(labels)), stored_colours(adata, key)
+    labels = list(dict.fromkeys(labels))
+    stored = stored_colours(adata, key)
     if set(labels) <= set(stored):
         return {label: stored[label] for label in labels}
     if len(labels) <= len(PALETTE):

@@ -7,12 +7,14 @@ from anndata import AnnData
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from ntsc._errors import listed
+from ntsc.pl._docs import documented_plot
 from ntsc.pl._figure import BLACK, GREY, AxesLike, Drawn, category_colours, finish, legend, panels, plain
 from ntsc.pl._result import Result
 
 _BINS = 20
 
 
+@documented_plot()
 def neuron(
     adata: AnnData,
     index: int | None = None,
@@ -25,21 +27,42 @@ def neuron(
     """Draw one neuron's transform in three panels, after Figure 2 of the NTNet paper.
 
     They are the histograms of the weighted sources, the quantile map that carries one into the other, and the query
-    before and after it. The histograms come from the stored quantiles. The other parameters and the result are those
-    of :func:`embedding`.
+    before and after it. The histograms come from the stored quantiles.
 
     Parameters
     ----------
+    {adata}
     index
         The neuron of the bottleneck, from 0. By default, the one that the treatment moves most.
     query
         One query; by default the first.
+    {key}
+    {ax}
+    {show}
+
+    Returns
+    -------
+    None if the figure is shown. Otherwise its axes, as a list if there are several.
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> adata = ntsc.datasets.toy(600, 100)
+    >>> ntsc.tl.ntnet_predict(adata, "condition", "cell_type", query="type0")
+    >>> [panel.get_title() for panel in ntsc.pl.neuron(adata, show=False)]
+    ['Sources', 'Quantile map', 'type0']
     """
     result = Result.of(adata, key, query, most=None)
     if query is not None and len(result.queries) > 1:
         raise ValueError(f"A neuron is drawn for one query. Choose one of {listed(result.queries)}.")
-    table, name, colours = result.table("neurons"), result.queries[0], result.colours()
+    name = result.queries[0]
+    colours = result.colours()
+    table = result.of_queries(result.prediction.neurons)
     table = table[table["query"] == name]
+    if table.empty:
+        raise ValueError(
+            f"No neuron's map was applied to {name!r}: its cells were moved by the estimated change alone."
+        )
     moved = (table["source_treated"] - table["source_control"]).abs().groupby(table["neuron"]).mean()
     if index is None:
         index = int(moved.idxmax())
@@ -54,7 +77,8 @@ def neuron(
         "query_control": (own, "Control", colours["control"]),
         "query_predicted": (own, "Predicted", colours["predicted"]),
     }
-    edges, entries = np.histogram_bin_edges(table[list(groups)].to_numpy(), _BINS), {}
+    edges = np.histogram_bin_edges(table[list(groups)].to_numpy(), _BINS)
+    entries = {}
     for group, (panel, label, colour) in groups.items():
         below = np.interp(edges, np.sort(table[group]), table["level"], left=0, right=1)
         below[[0, -1]] = 0, 1
@@ -74,17 +98,39 @@ def neuron(
     return finish(axes, ax, show)
 
 
+@documented_plot()
 def loss(
     adata: AnnData, *, query: object = None, key: str = "ntnet", ax: AxesLike = None, show: bool | None = None
 ) -> Drawn:
     """Draw the autoencoder's training loss, with a line for each fit.
 
-    The parameters and the result are those of :func:`embedding`.
+    Parameters
+    ----------
+    {adata}
+    {query}
+    {key}
+    {ax}
+    {show}
+
+    Returns
+    -------
+    None if the figure is shown. Otherwise its axes, as a list if there are several.
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> adata = ntsc.datasets.toy(600, 100)
+    >>> ntsc.tl.ntnet_predict(adata, "condition", "cell_type", query="type0")
+    >>> ntsc.pl.loss(adata, show=False).get_ylabel()
+    'Training loss'
     """
     result = Result.of(adata, key, query, most=None)
-    table, in_turn = result.table("loss"), bool(result.params["held_out_in_turn"])
+    table = result.of_queries(result.prediction.loss)
+    if table.empty:
+        raise ValueError("No network was trained for this result, so there is no loss to draw.")
+    in_turn = bool(result.prediction.params.get("held_out_in_turn"))
     names = result.queries if in_turn else result.queries[:1]
-    colours = category_colours(adata if in_turn else None, result.params["celltype_key"], names)
+    colours = category_colours(adata if in_turn else None, result.prediction.params["celltype_key"], names)
     (panel,) = axes = panels(1, ax, size=(4.2, 2.8))
     for name in names:
         own = table[table["query"] == name]
