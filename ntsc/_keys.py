@@ -57,13 +57,9 @@ class PredictionKeys:
 
 @dataclass(frozen=True)
 class ContextualKeys:
-    """Where `tl.contextual_effects` writes, for one `key_added`. `tl.contextual_networks` needs only that key."""
+    """The entries of `obsm` that the contextual tools write beside `key_added` itself."""
 
     uns: str
-
-    @property
-    def effects(self) -> str:
-        return self.uns
 
     @property
     def weights(self) -> str:
@@ -72,3 +68,15 @@ class ContextualKeys:
     @property
     def refits(self) -> str:
         return f"{self.uns}_refits"
+
+    @property
+    def observed(self) -> str:
+        return f"{self.uns}_observed"
+
+    @property
+    def expected(self) -> str:
+        return f"{self.uns}_expected"
+
+    @property
+    def design(self) -> str:
+        return f"{self.uns}_design"

@@ -2,43 +2,51 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-import torch
 from anndata import AnnData
 
-from ntsc._cells import Matrix, to_dense
+from ntsc._cells import to_dense
+from ntsc._design.labels import column, text_labels
 from ntsc._errors import unknown
-from ntsc._settings import warn
-from ntsc.core.contextual_state import Displacement, Mixture
-from ntsc.core.network import multiply, principal_axes
-from ntsc.data.labels import column, text_labels
-from ntsc.data.reader import Reader
 
 STATE = "state"
 """The name that stands for the cell's state, unless `obs` or `obsm` has it."""
-STATE_COMPONENTS, STATE_CELLS, TILE = 16, 5000, 256
-MOST_COLUMNS, MOST_CLUSTERS = 2000, 8
+MOST_COLUMNS = 2000
 
 
 @dataclass(frozen=True)
-class Source:
-    """One part of the context, with a row for every cell."""
+class ContextPart:
+    """Numbers with a row for every cell."""
 
     values: Any
-    known: np.ndarray
     is_label: bool = False
 
-    def scaling(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each column's centre and factor among `rows`. The columns keep their proportions, as an embedding needs."""
-        values = to_dense(self.values[rows]).astype(np.float64)
-        variances = values.var(0) * (np.ptp(values, axis=0) > 0)
-        spread = 0.5 if self.is_label else np.sqrt(variances.max()) or 1
-        return values.mean(0), (variances > 0) / spread
+    @property
+    def known(self) -> np.ndarray:
+        totals = np.asarray(self.values.sum(1, dtype=np.float64)).ravel()
+        return totals > 0 if self.is_label else ~np.isnan(totals)
+
+
+class ScaledContext:
+    """The parts side by side, centred and scaled among `training`. Each keeps its proportions, as embeddings need."""
+
+    def __init__(self, parts: list[ContextPart], training: np.ndarray) -> None:
+        self.parts = parts
+        self.centre = self.factor = np.zeros(0)
+        for part in parts:
+            values = to_dense(part.values[training]).astype(np.float64)
+            variances = values.var(0) * (np.ptp(values, axis=0) > 0)
+            spread = 0.5 if part.is_label else np.sqrt(variances.max()) or 1
+            self.centre = np.append(self.centre, values.mean(0))
+            self.factor = np.append(self.factor, (variances > 0) / spread)
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        values = np.hstack([to_dense(part.values[rows]) for part in self.parts])
+        return ((values - self.centre) * self.factor).astype(np.float32)
 
 
 def context_names(context: object) -> list[str]:
@@ -53,16 +61,15 @@ def context_names(context: object) -> list[str]:
     return sorted(set(map(str, names)))
 
 
-def is_state(adata: AnnData, name: str) -> bool:
-    return name == STATE and name not in adata.obs.columns and name not in adata.obsm
-
-
-def read_sources(adata: AnnData, name: str) -> list[Source]:
+def read_parts(adata: AnnData, name: str) -> list[ContextPart]:
+    """Empty for the state, which is read from the matrix."""
     if name in adata.obs.columns and name in adata.obsm:
         raise ValueError(f"The context {name!r} is both a column of obs and an entry of obsm. Rename one of them.")
     if name in adata.obs.columns:
         return [_from_column(column(adata.obs, name, "context"), f"obs[{name!r}]")]
     if name not in adata.obsm:
+        if name == STATE:
+            return []
         raise KeyError(unknown("context", name, [*adata.obs.columns, *adata.obsm, STATE]))
     values = adata.obsm[name]
     if hasattr(values, "columns"):
@@ -73,103 +80,24 @@ def read_sources(adata: AnnData, name: str) -> list[Source]:
     return [_from_numbers(values, f"obsm[{name!r}]")]
 
 
-def _from_column(values: pd.Series, name: str) -> Source:
-    if values.dtype == object:
-        values = values.infer_objects()
+def _from_column(values: pd.Series, name: str) -> ContextPart:
+    values = values.infer_objects()
     if pd.api.types.is_numeric_dtype(values):
         return _from_numbers(values.to_numpy(np.float64, na_value=np.nan)[:, None], name)
     labels = text_labels(values)
-    known, count = labels.codes >= 0, len(labels.categories)
-    if count > min(MOST_COLUMNS, known.sum() / 2):
+    count = len(labels.categories)
+    if count > min(MOST_COLUMNS, labels.notna().sum() / 2):
         raise ValueError(
             f"{name} has {count} different labels, too many to learn from. If they are numbers, convert them with"
             " pandas.to_numeric; otherwise merge them, or leave the column out of context."
         )
-    indicators = sp.csr_matrix(
-        (np.ones(known.sum()), (np.flatnonzero(known), labels.codes[known])), (len(known), count)
-    )
-    return Source(indicators, known, is_label=True)
+    # The last row is empty, for the code -1 of a missing label.
+    return ContextPart(sp.eye(count + 1, count, format="csr")[labels.codes.astype(int)], is_label=True)
 
 
-def _from_numbers(values: Any, name: str) -> Source:
+def _from_numbers(values: Any, name: str) -> ContextPart:
     if not 0 < values.shape[1] <= MOST_COLUMNS:
         raise ValueError(f"{name} has {values.shape[1]} columns, and a context takes 1 to {MOST_COLUMNS}. Use a PCA.")
     if np.isinf(values.data if sp.issparse(values) else values).any():
         raise ValueError(f"{name} holds infinite values. Replace them, or set them to NaN to leave those cells out.")
-    return Source(values, ~np.isnan(np.asarray(values.sum(1, dtype=np.float64)).ravel()))
-
-
-@dataclass(frozen=True)
-class Context:
-    """The sources side by side, centred and scaled as the training cells call for."""
-
-    sources: list[Source]
-    centre: np.ndarray
-    factor: np.ndarray
-
-    @classmethod
-    def of(cls, sources: list[Source], training: np.ndarray) -> "Context":
-        centres, factors = zip(*(source.scaling(training) for source in sources), strict=True)
-        return cls(sources, np.concatenate(centres), np.concatenate(factors))
-
-    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        values = np.hstack([to_dense(source.values[rows]) for source in self.sources])
-        return ((values - self.centre) * self.factor).astype(np.float32)
-
-
-def read_state(
-    reader: Reader, rows: np.ndarray, training: np.ndarray, arm: np.ndarray, seed: int, device: torch.device
-) -> Source:
-    """Place `rows` on the principal axes of the controls, and undo what each treatment did there.
-
-    `arm` is 0 for controls, and numbers the treatments. `training` is in the order of its cells' keys.
-    """
-    generator, controls = torch.Generator().manual_seed(seed), training[arm[training] == 0][:STATE_CELLS]
-    x = take_in_order(reader, controls)
-    centre = torch.as_tensor(np.asarray(x.mean(0)).ravel(), dtype=torch.float32, device=device)
-    axes = principal_axes(x, centre, STATE_COMPONENTS, generator).cpu()
-
-    task, dense = partial(_project, reader.conversion.observed, axes), not reader.scale.molecules
-    state = np.zeros((len(arm), axes.shape[1]), dtype=np.float32)
-    blocks = reader.matrix.map(task, rows, reader.keys[rows], dense=dense, description="Reading cell states")
-    state[rows] = np.concatenate(list(blocks)) - (centre.cpu() @ axes).numpy()
-
-    def placed(cells: np.ndarray) -> torch.Tensor:
-        return torch.as_tensor(state[cells], dtype=torch.float64, device=device)
-
-    if treatments := sorted(set(arm[training]) - {0}):
-        clusters = Mixture.fit(placed(controls), generator)
-    for treatment in treatments:
-        displacement = Displacement.fit(clusters, placed(training[arm[training] == treatment][:STATE_CELLS]))
-        treated = rows[arm[rows] == treatment]
-        state[treated] = displacement.undo(placed(treated)).cpu().numpy()
-    return Source(state, np.isin(np.arange(len(arm)), rows))
-
-
-def coarsened(state: Source, training: np.ndarray, seed: int) -> Source:
-    """Only each cell's membership of Gaussian clusters. A state made of the outcomes would otherwise give them away."""
-    from sklearn.mixture import GaussianMixture
-
-    cells = state.values[training[:STATE_CELLS]].astype(np.float64)
-    options = {"reg_covar": 0.01 * cells.var(0).mean() + 1e-12, "max_iter": 500, "random_state": seed % 2**32}
-    best = GaussianMixture(1, **options).fit(cells)
-    for count in range(2, min(MOST_CLUSTERS, len(np.unique(cells, axis=0)) // 10) + 1):
-        richer = GaussianMixture(count, n_init=2, **options).fit(cells)
-        if richer.bic(cells) >= best.bic(cells):
-            break
-        best = richer
-    warn(
-        f"Too few other genes are left to describe the cell's state, so it is one of {best.n_components} clusters of"
-        " the chosen genes themselves, and held-out errors are too low. Pass context=, or choose fewer genes."
-    )
-    return Source(best.predict_proba(state.values.astype(np.float64)), state.known, is_label=True)
-
-
-def take_in_order(reader: Reader, rows: np.ndarray) -> Matrix:
-    """The reader's genes for `rows`, which need not be sorted."""
-    ascending = np.sort(rows)
-    return reader.take(ascending).x[np.searchsorted(ascending, rows)]
-
-
-def _project(convert: Any, axes: torch.Tensor, block: Matrix, keys: np.ndarray) -> np.ndarray:
-    return torch.cat([multiply(tile.x, axes) for tile in convert(block, keys).tiles(TILE)])[: len(keys)].numpy()
+    return ContextPart(values)

@@ -1,18 +1,20 @@
 """A linear model whose parameters depend on each cell's context, as far as held-out cells bear that out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+import numpy as np
+import pandas as pd
 import torch
-from torch import Tensor
 
-from ntsc._contextual.encoder import HIDDEN, Encoder, train_encoder
-from ntsc._contextual.regression import NO_PENALTY, Moments, Observations, Penalties
+from ntsc._contextual.encoder import ContextEncoder, ContextualOptions, train_encoder
+from ntsc._contextual.regression import NormalEquations, Observations, Penalties
+from ntsc._network.states import Mixture
+from ntsc._tuning.contextual import ContextualTuning
 
 MODELS = ("population", "offsets", "contextual")
 """What depends on the context: nothing, the offsets alone, or offsets and slopes."""
-PENALTIES = tuple(10 ** (power / 2) for power in range(8, -9, -1))
-LEAST_EVIDENCE = 3.0
-"""The z-score at which a model replaces the next simpler one. It is high because both were tuned on the same cells."""
 
 
 @dataclass(frozen=True)
@@ -20,128 +22,120 @@ class ContextualFit:
     """Parameters are on the data's scale, as predictors by outcomes, with the offsets in the first row."""
 
     model: str
-    encoder: Encoder
-    population: Tensor
-    archetypes: Tensor
-    """A cell's parameters are the mean of these under its `weights`."""
-    deviations: Tensor | None
+    encoder: ContextEncoder
+    population: np.ndarray
+    archetypes: np.ndarray
+    """A cell's parameters are the mean of these under the encoder's weights."""
+    deviations: np.ndarray
     """Jackknife replicates of the archetypes, centred and scaled so that their squares sum to the variance."""
-    errors: list[float]
-    """Of each of `MODELS` on the held-out cells, as a share of each outcome's variance."""
-    evidence: list[float]
-    """The z-score of each of `MODELS` against the one before."""
+    scores: pd.DataFrame
     history: list[float]
 
-    def weights(self, context: Tensor) -> Tensor:
-        """Cells by archetypes. They are even where the context does not change the slopes."""
-        weights = self.encoder(context)
-        return weights if self.model == "contextual" else torch.full_like(weights, 1 / weights.shape[1])
+
+class RidgeTrial(NamedTuple):
+    penalties: Penalties
+    predicted: np.ndarray
+    error: float
 
 
 def fit_contextual(
-    context: Tensor,
-    predictors: Tensor | None,
-    outcomes: Tensor,
-    held_out: Tensor,
-    *,
-    importance: Tensor | None = None,
-    groups: Tensor | None = None,
-    n_archetypes: int = 8,
-    linear: bool = False,
-    seed: int = 0,
+    given: Observations, context: np.ndarray, held_out: np.ndarray, options: ContextualOptions, groups: object = ()
 ) -> ContextualFit:
-    """Regress `outcomes` on `predictors` or, without any, each outcome on the others.
+    """Fit the three `MODELS`, and choose one.
 
     `held_out` marks the cells that stop training and choose penalties and model; the final archetypes use all cells.
     `groups` numbers the sets of cells that the jackknife leaves out in turn.
     """
-    y, x = _Standardised.of(outcomes), _Standardised.of(outcomes if predictors is None else predictors)
-    ones = torch.ones_like(outcomes[:, :1])
-    importance = ones[:, 0] if importance is None else importance / importance.mean()
-    cells = Observations(torch.cat([ones, x.values], 1), y.values, importance, predictors is None)
-    training, check = cells[~held_out], cells[held_out]
+    tuning = options.tuning
+    x, x_mean, x_spread = _standardised(given.x[:, 1:])
+    y, y_mean, y_spread = _standardised(given.y)
+    ones = given.x[:, :1]
+    cells = Observations(np.hstack([ones, x]), y, given.importance / given.importance.mean(), given.is_network)
+    training = cells[~held_out]
+    check = cells[held_out]
 
-    pooled = Moments.of(training, ones[~held_out])
-    shared = PENALTIES if cells.is_network else (NO_PENALTY,)
-    population = _best([Penalties(penalty) for penalty in shared], pooled, check, ones[held_out])
-    generator = torch.Generator().manual_seed(seed)
-    start = Encoder.initial(context, n_archetypes, 0 if linear else HIDDEN, generator)
-    encoder, history = train_encoder(cells, context, held_out, pooled.solve(population.penalties)[0], start, generator)
+    pooled = NormalEquations.of(training, ones[~held_out])
+    candidates = [Penalties(penalty) for penalty in tuning.penalties] if cells.is_network else [Penalties()]
+    trials = [_best(candidates, pooled, check, ones[held_out])]
+    residuals = replace(cells, y=y - cells.predict(ones, pooled.solve(trials[0].penalties)))
+    encoder, history = train_encoder(residuals, context, held_out, options)
 
-    weights = encoder(context)
-    usual = importance @ weights / importance.sum()
-    basis = torch.cat([ones, weights - usual], 1)
-    moments, tried = Moments.of(training, basis[~held_out]), [population]
+    weights = encoder.weights(context)
+    usual = np.average(weights, axis=0, weights=cells.importance)
+    basis = np.hstack([ones, weights - usual])
+    equations = NormalEquations.of(training, basis[~held_out])
+    z = [np.nan]
     for name in ("offsets", "slopes"):
-        candidates = [replace(tried[-1].penalties, **{name: penalty}) for penalty in PENALTIES]
-        tried.append(_best(candidates, moments, check, basis[held_out]))
-    evidence = [torch.nan, _evidence(check, tried[0], tried[1]), _evidence(check, tried[1], tried[2])]
-    chosen = max(i for i in range(3) if i == 0 or (evidence[i] > LEAST_EVIDENCE and tried[i].error < population.error))
+        candidates = [replace(trials[-1].penalties, **{name: penalty}) for penalty in tuning.penalties]
+        trials.append(_best(candidates, equations, check, basis[held_out]))
+        z.append(_score_test(check, *trials[-2:]))
+    chosen = max((i for i in (1, 2) if z[i] > tuning.least_z and trials[i].error < trials[0].error), default=0)
 
-    def archetypes(of: Moments, penalties: Penalties) -> Tensor:
+    def archetypes(of: NormalEquations, penalties: Penalties) -> np.ndarray:
         solution = of.solve(penalties)
-        own = solution[1:] - torch.tensordot(usual, solution[1:], 1)
-        return _on_data_scale(solution[0] + own * (penalties.slopes is not None), x, y)
+        parameters = solution[0] + solution[1:] - np.tensordot(usual, solution[1:], 1)
+        parameters[:, 1:] *= y_spread / x_spread[:, None]
+        parameters[:, 0] = parameters[:, 0] * y_spread + y_mean - x_mean @ parameters[:, 1:]
+        return parameters.astype(np.float32)
 
-    moments, penalties, deviations = moments.plus(Moments.of(check, basis[held_out])), tried[chosen].penalties, None
-    if groups is not None:
-        # Shrunken replicates would hide the error that shrinking brings, so these are all but unpenalised.
-        loose = replace(penalties, slopes=penalties.slopes and PENALTIES[-1])
-        parts = (Moments.of(cells[groups == group], basis[groups == group]) for group in groups.unique())
-        replicates = torch.stack([archetypes(moments.plus(part, -1), loose) for part in parts])
-        deviations = (replicates - replicates.mean(0)) * (1 - 1 / len(replicates)) ** 0.5
-    return ContextualFit(
-        MODELS[chosen],
-        encoder,
-        archetypes(moments, population.penalties)[0],
-        archetypes(moments, penalties),
-        deviations,
-        [trial.error for trial in tried],
-        evidence,
-        history,
-    )
+    equations = equations.plus(NormalEquations.of(check, basis[held_out]))
+    penalties = trials[chosen].penalties
+    # Shrunken replicates would hide the error that shrinking brings, so these are all but unpenalised.
+    loose = replace(penalties, slopes=tuning.penalties[-1]) if MODELS[chosen] == "contextual" else penalties
+    parts = (NormalEquations.of(cells[groups == group], basis[groups == group]) for group in np.unique(groups))
+    deviations = np.array([archetypes(equations.plus(part, -1), loose) for part in parts])
+    if len(deviations):
+        deviations = (deviations - deviations.mean(0)) * (1 - 1 / len(deviations)) ** 0.5
+    errors = [trial.error for trial in trials]
+    scores = pd.DataFrame({"model": MODELS, "error": errors, "z": z, "chosen": np.arange(len(MODELS)) == chosen})
+    population = archetypes(equations, trials[0].penalties)[0]
+    final = archetypes(equations, penalties)
+    return ContextualFit(MODELS[chosen], encoder, population, final, deviations, scores, history)
 
 
-@dataclass(frozen=True)
-class _Standardised:
-    values: Tensor
-    mean: Tensor
-    spread: Tensor
+def fit_means(y: np.ndarray, context: np.ndarray, tuning: ContextualTuning) -> Callable[[np.ndarray], np.ndarray]:
+    """The mean of `y` as a function of the context: a ridge regression on it, and on its clusters for the bends."""
+    sample = torch.from_numpy(context[: tuning.state.most_cells])
+    clusters = Mixture.fit(sample, torch.Generator().manual_seed(0), tuning.state)
 
-    @classmethod
-    def of(cls, values: Tensor) -> "_Standardised":
-        spread, mean = torch.std_mean(values.double(), 0)
-        spread = spread.where(spread > 0, 1)
-        return cls(((values - mean) / spread).float(), mean.float(), spread.float())
+    def expanded(contexts: np.ndarray) -> np.ndarray:
+        return with_ones(contexts, clusters.members(torch.from_numpy(contexts)).numpy())
 
-
-def _on_data_scale(parameters: Tensor, x: _Standardised, y: _Standardised) -> Tensor:
-    slopes = parameters[:, 1:] * y.spread / x.spread[:, None]
-    offsets = parameters[:, 0] * y.spread + y.mean - x.mean @ slopes
-    return torch.cat([offsets[:, None], slopes], 1)
+    basis = expanded(context)
+    held_out = np.arange(len(y)) % tuning.folds == 0
+    cells = Observations(basis[:, :1], y, basis[:, 0], is_network=False)
+    equations = NormalEquations.of(cells[~held_out], basis[~held_out])
+    best = _best([Penalties(offsets=each) for each in tuning.penalties], equations, cells[held_out], basis[held_out])
+    slopes = NormalEquations.of(cells, basis).solve(best.penalties)[:, 0]
+    return lambda contexts: expanded(contexts) @ slopes
 
 
-@dataclass(frozen=True)
-class _Trial:
-    penalties: Penalties
-    predicted: Tensor
-    error: float
+def with_ones(*columns: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.ones(len(columns[0])), *columns]).astype(np.float32)
 
 
-def _best(candidates: list[Penalties], moments: Moments, check: Observations, basis: Tensor) -> _Trial:
+def _standardised(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    mean = values.mean(0, dtype=float)
+    spread = values.std(0, dtype=float)
+    spread[spread == 0] = 1
+    return ((values - mean) / spread).astype(np.float32), mean, spread
+
+
+def _best(
+    candidates: list[Penalties], equations: NormalEquations, check: Observations, basis: np.ndarray
+) -> RidgeTrial:
     """Relax the penalty until the error of the cells `check` has clearly passed its lowest."""
-    trials: list[_Trial] = []
+    trials = []
     for penalties in candidates:
-        predicted = check.predict(basis, moments.solve(penalties))
-        trials.append(_Trial(penalties, predicted, float(check.error(predicted))))
+        predicted = check.predict(basis, equations.solve(penalties))
+        trials.append(RidgeTrial(penalties, predicted, float(check.error(predicted))))
         best = min(trials, key=lambda trial: trial.error)
         if trials[-1].error > 1.01 * best.error:
             break
     return best
 
 
-def _evidence(check: Observations, simpler: _Trial, richer: _Trial) -> float:
-    """A score test of whether the richer model's corrections point towards what the simpler one missed."""
-    agreement = ((check.y - simpler.predicted) * (richer.predicted - simpler.predicted)).sum(1).double()
-    agreement *= check.importance
-    return float(agreement.mean() / agreement.std().clamp(min=1e-9) * len(check) ** 0.5)
+def _score_test(check: Observations, simpler: RidgeTrial, richer: RidgeTrial) -> float:
+    """Whether the richer model's corrections point towards what the simpler one missed, as a z-score."""
+    agreement = check.importance * ((check.y - simpler.predicted) * (richer.predicted - simpler.predicted)).sum(1)
+    return float(agreement.mean() / max(agreement.std(ddof=1), 1e-9) * len(agreement) ** 0.5)

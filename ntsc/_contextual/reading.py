@@ -1,231 +1,160 @@
-"""What both contextual tools do before and after fitting: choosing cells, reading them, and describing the result."""
+"""Choosing the cells and genes of one call, and reading them."""
 
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
-from functools import cached_property
-from numbers import Integral
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from anndata import AnnData
 
-from ntsc import __version__
-from ntsc._cells import to_dense
-from ntsc._contextual.context import (
-    Context,
-    coarsened,
-    context_names,
-    is_state,
-    read_sources,
-    read_state,
-    take_in_order,
-)
-from ntsc._contextual.encoder import STEPS_PER_CHECK
-from ntsc._contextual.fit import MODELS, ContextualFit, fit_contextual
-from ntsc._device import resolve_device
-from ntsc._errors import check_choice, listed, unknown
-from ntsc._keys import FORMAT_VERSION
+from ntsc._cells import Cells, to_dense
+from ntsc._contextual.context import STATE, ScaledContext, context_names, read_parts
+from ntsc._contextual.depth import ThinnedFeatures, depth_by_sample, shares_to_keep
+from ntsc._contextual.encoder import ContextualOptions
+from ntsc._contextual.state import read_state
+from ntsc._design.labels import as_labels, boolean_mask, gene_mask, gene_names, lowest_keys
+from ntsc._design.strata import Strata
+from ntsc._errors import listed, unknown
 from ntsc._memory import check_memory
+from ntsc._modalities.modality import Modality
+from ntsc._reading.matrix import BlockMatrix
+from ntsc._reading.reader import MatrixChoice, MatrixSource
 from ntsc._settings import warn
-from ntsc.data.labels import Strata, as_labels, column, gene_mask
-from ntsc.data.reader import Reader, gene_names, lowest_keys, open_reader
-from ntsc.model.options import Seed, resolve_seed
-from ntsc.tl._write import storable
 
-FEWEST_CELLS = 10
-"""In each condition, so that some can be held out."""
-HELD_OUT_EVERY = 5
-FEWEST_STATE_GENES = 3
-MOST_ARCHETYPES = 50
 BLOCK = 8192
 
 
-@dataclass(frozen=True)
-class Settings:
-    n_archetypes: int
-    encoder: str
-    max_cells: int
-    seed: int
-    device: torch.device
-
-    @classmethod
-    def resolve(cls, n_archetypes: int, encoder: str, max_cells: int, rng: Seed, device: Any) -> "Settings":
-        check_choice("encoder", encoder, ("mlp", "linear"))
-        if not (isinstance(n_archetypes, Integral) and 2 <= n_archetypes <= MOST_ARCHETYPES):
-            raise ValueError(f"n_archetypes must be a whole number from 2 to {MOST_ARCHETYPES}, not {n_archetypes!r}.")
-        if not (isinstance(max_cells, Integral) and max_cells >= 100):
-            raise ValueError(f"max_cells must be a whole number of at least 100, not {max_cells!r}.")
-        return cls(int(n_archetypes), encoder, int(max_cells), resolve_seed(rng), resolve_device(device))
-
-    def tensor(self, values: np.ndarray) -> torch.Tensor:
-        return torch.as_tensor(values, dtype=torch.float32 if values.dtype.kind == "f" else None, device=self.device)
-
-
-def locate_genes(adata: AnnData, genes: object) -> np.ndarray:
+def locate_genes(names: pd.Index, genes: object) -> np.ndarray:
     """The columns of the named genes, in the order given."""
-    names = pd.Index(gene_names(adata))
-    wanted = list(genes) if isinstance(genes, Iterable) and not isinstance(genes, str) else [genes]
-    if not wanted or genes is None or isinstance(wanted[0], bool | np.bool_):
+    wanted = pd.Index(list(genes) if isinstance(genes, Iterable) and not isinstance(genes, str) else [genes])
+    if wanted.empty or genes is None or wanted.dtype == bool:
         raise ValueError("genes must name at least one gene. For a mask, pass adata.var_names[mask].")
+    if wanted.has_duplicates:
+        raise ValueError(f"genes names {listed(wanted[wanted.duplicated()])} twice. Name each once.")
     labels = pd.Index(as_labels(wanted))
-    if len(labels) < len(wanted):
-        raise ValueError(
-            f"genes names {listed(pd.Index(wanted)[pd.Index(wanted).duplicated()])} twice. Name each once."
-        )
     if len(missing := labels[~labels.isin(names)]):
         others = f" Also unknown: {listed(missing[1:], 10)}." if len(missing) > 1 else ""
         raise KeyError(unknown("gene", missing[0], names) + others)
     if len(repeated := labels[labels.isin(names[names.duplicated()])]):
-        raise ValueError(f"Several genes are named {listed(repeated)}. Run adata.var_names_make_unique() first.")
+        raise ValueError(f"Several genes are named {listed(repeated)}. Make their names or symbols unique first.")
     return names.get_indexer_for(labels)
 
 
-@dataclass(frozen=True)
-class Problem:
-    """The cells and contexts of one call."""
+class ContextualCells:
+    """The cells of one call. `conditions` starts with the control, and `arm` is each cell's place in it, or -1.
 
-    strata: Strata
-    settings: Settings
-    reader: Reader
-    """Of the chosen genes, in the order of their names."""
-    genes: np.ndarray
-    """Their columns, in the user's order."""
-    names: list[str]
-    context: Context
-    rows: np.ndarray
-    """The cells that get a result."""
-    training: np.ndarray
-    """The cells to learn from, in the order of their keys, so that the order of the input cannot matter."""
-    arm: np.ndarray
-    """For every cell, its condition's place in `conditions`, or -1."""
+    `training` is in the order of the cells' keys, and `genes` in that of their names, so the input's cannot matter.
+    Nothing that is read follows the seed, because what a group's own cells show must not depend on it.
+    """
 
-    @classmethod
-    def read(
-        cls,
+    def __init__(
+        self,
         adata: AnnData,
         strata: Strata,
         conditions: list[str],
         genes: np.ndarray,
-        settings: Settings,
-        *,
         context: object,
-        learn_from: str | np.ndarray | None,
-        layer: str | None,
-        mask_var: str | np.ndarray | None,
-        scale: str,
-    ) -> "Problem":
-        """`conditions` starts with the control."""
-        names, keys = context_names(context), strata.cell_keys(adata, settings.seed)
-        sources = [source for name in names if not is_state(adata, name) for source in read_sources(adata, name)]
+        learn_from: object,
+        choice: MatrixChoice,
+        options: ContextualOptions,
+    ) -> None:
+        self.options = options
+        self.columns = strata.columns
+        self.names = context_names(context)
+        given = {name: read_parts(adata, name) for name in self.names}
+        parts = [part for each in given.values() for part in each]
+        self.uses_state = given.get(STATE) == []
         arm = np.append(pd.Index(conditions).get_indexer(strata.table["condition"]), -1)[strata.of_cell]
-        complete = np.all([arm >= 0, *(source.known for source in sources)], axis=0)
-        rows, allowed = np.flatnonzero(complete), complete & _cell_mask(adata, learn_from)
+        self.arm = np.where(np.all([arm >= 0, *(part.known for part in parts)], axis=0), arm, -1)
+        self.sample = np.unique(strata.table["sample"].to_numpy(str), return_inverse=True)[1][strata.of_cell]
+        self.allowed = self.arm >= 0
+        if learn_from is not None:
+            self.allowed &= boolean_mask(adata.obs, learn_from, "learn_from")
+        keys = strata.cell_keys(adata, 0)
+        self._choose_training(conditions, keys)
+        if lacking := int((self.arm != arm).sum()):
+            warn(f"{lacking} cells have a missing value in their context ({listed(self.names)}), and get rows of NaN.")
+        needed = adata.n_obs * (3 * len(genes) + 8 * options.n_archetypes) + 16 * len(self.training) * len(genes)
+        check_memory(4.0 * needed, "The model and its result", "Choose fewer genes, or fewer cells.")
 
-        cap = max(settings.max_cells // len(conditions), FEWEST_CELLS)
-        arms = [lowest_keys(np.flatnonzero(allowed & (arm == i)), keys, cap) for i in range(len(conditions))]
-        for condition, cells in zip(conditions, arms, strict=True):
-            if len(cells) < FEWEST_CELLS:
-                labelled = "" if strata.columns.condition_key is None else f" labelled {condition!r}"
-                raise ValueError(
-                    f"There are too few cells{labelled} to learn from: {len(cells)}, where at least {FEWEST_CELLS} are"
-                    " needed. Cells with a missing label or context, or outside learn_from, do not count."
-                )
-        if lacking := int((arm >= 0).sum() - len(rows)):
-            warn(f"{lacking} cells have a missing value in their context ({listed(names)}), so their rows are NaN.")
-        training = np.concatenate(arms)
-        training = training[np.argsort(keys[training])]
-        needed = (adata.n_obs * (len(genes) + 8 * settings.n_archetypes) + 12 * len(training) * len(genes)) * 4.0
-        check_memory(needed, "The model and its result", "Choose fewer genes, or fewer cells.")
+        var = BlockMatrix(adata, choice.layer, choice.use_raw).var
+        mask = gene_mask(var, choice.mask_var) | np.isin(np.arange(len(var)), genes)
+        source = MatrixSource.of(adata, replace(choice, mask_var=mask))
+        self.reader = source.reader(np.flatnonzero(self.allowed), keys)
+        if len(barcodes := genes[~self.reader.modelled[genes]]):
+            raise ValueError(f"{listed(source.genes[barcodes])} are hashtags or guides. Leave them out of genes.")
+        self.genes = genes[np.argsort(gene_names(var)[genes].astype(str), kind="stable")]
+        self.sources = [ThinnedFeatures(self.reader, features) for features in self.reader.feature_sets]
+        self.log_depths = np.full((len(self.sources), adata.n_obs), np.nan)
+        for each, log_depth in zip(self.sources, self.log_depths, strict=True):
+            log_depth[self.training] = each.log_depth(self.training)
+            expected = depth_by_sample(log_depth, self.arm, self.sample, options.tuning)
+            each.kept = shares_to_keep(expected, self.arm, options.tuning)
+        self.allowed[self.training] = np.isfinite(self.log_depths[0, self.training])
+        self.training = self.training[self.allowed[self.training]]
+        self._check_counts(conditions)
+        if self.uses_state:
+            parts.append(read_state(self.sources[0], genes, self.arm, self.training, options.tuning))
+        self.context = ScaledContext(parts, self.training)
 
-        chosen, of_state = np.isin(np.arange(adata.n_vars), genes), gene_mask(adata, mask_var)
-        reader = open_reader(adata, np.sort(training), keys, layer=layer, mask_var=of_state | chosen, scale=scale)
-        if any(is_state(adata, name) for name in names):
-            # The chosen genes stay out of the state where they can, or they would help to predict themselves.
-            apart = (of_state & ~chosen).sum() >= FEWEST_STATE_GENES
-            state_reader = _for_genes(reader, of_state & ~chosen if apart else of_state | chosen)
-            state = read_state(state_reader, rows, training, arm, settings.seed, settings.device)
-            sources.append(state if apart else coarsened(state, training, settings.seed))
-        scaled = Context.of(sources, training)
-        return cls(strata, settings, _for_genes(reader, chosen), genes, names, scaled, rows, training, arm)
+    def _choose_training(self, conditions: list[str], keys: np.ndarray) -> None:
+        cap = max(self.options.max_cells // len(conditions), self.options.tuning.fewest_cells)
+        arms = [np.flatnonzero(self.allowed & (self.arm == each)) for each in range(len(conditions))]
+        training = np.concatenate([lowest_keys(rows, keys, cap) for rows in arms])
+        self.training = training[np.argsort(keys[training])]
+        self._check_counts(conditions)
 
-    @property
-    def samples(self) -> np.ndarray:
-        """A number for each training cell's sample, in the order of the samples' names."""
-        labels = self.strata.table["sample"].to_numpy(str)[self.strata.of_cell[self.training]]
-        return np.unique(labels, return_inverse=True)[1]
+    def _check_counts(self, conditions: list[str]) -> None:
+        counts = np.bincount(self.arm[self.training], minlength=len(conditions))
+        if counts.min() < (fewest := self.options.tuning.fewest_cells):
+            labelled = "" if self.columns.condition_key is None else f" labelled {conditions[counts.argmin()]!r}"
+            raise ValueError(
+                f"There are too few cells{labelled} to learn from: {counts.min()}, where at least {fewest} are needed."
+                " Cells that are empty, lack a label or context, or lie outside learn_from do not count."
+            )
 
-    @property
-    def gene_order(self) -> np.ndarray:
-        """Where each of the user's genes is in the fit."""
-        return pd.Index(self.reader.conversion.columns).get_indexer(self.genes)
+    def match_depth_by_context(self) -> None:
+        """Thin among cells of like context, so that a change of composition is not taken for one of depth."""
+        tuning = self.options.tuning
+        for source, log_depth in zip(self.sources, self.log_depths, strict=True):
+            by_context = np.zeros((len(self.arm), self.arm.max() + 1))
+            for number in range(by_context.shape[1]):
+                rows = np.flatnonzero((self.arm == number) & np.isfinite(log_depth))
+                x = self.context[rows].astype(float)
+                x -= x.mean(0)
+                slopes = np.linalg.solve(x.T @ x + tuning.depth_penalty * np.eye(x.shape[1]), x.T @ log_depth[rows])
+                by_context[:, number] = self.for_all(partial(np.dot, b=slopes[:, None]))[:, 0]
+            rest = log_depth - by_context[np.arange(len(self.arm)), self.arm]
+            expected = np.nan_to_num(by_context) + depth_by_sample(rest, self.arm, self.sample, tuning)
+            source.kept = shares_to_keep(expected, self.arm, tuning)
 
-    def turns(self, count: int, counted: np.ndarray | None = None) -> np.ndarray:
+    def read_genes(self) -> np.ndarray:
+        """Cells by `genes`, with NaN for the cells that may not be learned from."""
+        values = np.full((len(self.arm), len(self.genes)), np.nan, dtype=np.float32)
+        rows = np.flatnonzero(self.allowed)
+        for source in self.sources:
+            places = pd.Index(source.features.columns).get_indexer(self.genes)
+            if (places >= 0).any():
+                task = partial(_gene_values, source.features.modality, places[places >= 0])
+                values[np.ix_(rows, places >= 0)] = source.map(task, rows)
+        self.training = self.training[np.isfinite(values[self.training]).all(1)]
+        return values
+
+    def for_all(self, function: Callable[[np.ndarray], Any]) -> np.ndarray:
+        """A `function` of each cell's context, with NaN for the cells that get no result."""
+        rows = np.flatnonzero(self.arm >= 0)
+        found = np.vstack([function(self.context[rows[start : start + BLOCK]]) for start in range(0, len(rows), BLOCK)])
+        values = np.full((len(self.arm), found.shape[1]), np.nan, dtype=np.float32)
+        values[rows] = found
+        return values
+
+    def deal(self, count: int, counted: np.ndarray | bool = True) -> np.ndarray:  # noqa: FBT002
         """Deal the training cells to `count` groups, so that each gets its share of the `counted` ones of each arm."""
-        order = np.argsort(np.where(True if counted is None else counted, self.arm[self.training], -1), kind="stable")
-        return np.argsort(order) % count
-
-    @cached_property
-    def outcomes(self) -> np.ndarray:
-        return to_dense(take_in_order(self.reader, self.training))
-
-    def fit(self, predictors: np.ndarray | None, held_out: np.ndarray, turn: int = 0, **per_cell: Any) -> ContextualFit:
-        """Each `turn` starts from another encoder."""
-        settings = self.settings
-        return fit_contextual(
-            settings.tensor(self.context[self.training]),
-            None if predictors is None else settings.tensor(predictors),
-            settings.tensor(self.outcomes),
-            settings.tensor(held_out),
-            n_archetypes=settings.n_archetypes,
-            linear=settings.encoder == "linear",
-            seed=settings.seed + turn,
-            **{name: settings.tensor(values) for name, values in per_cell.items()},
-        )
-
-    def weights(self, fit: ContextualFit) -> np.ndarray:
-        """Cells by archetypes, with NaN for the cells that get no result."""
-        weights = np.full((len(self.arm), self.settings.n_archetypes), np.nan, dtype=np.float32)
-        for start in range(0, len(self.rows), BLOCK):
-            rows = self.rows[start : start + BLOCK]
-            weights[rows] = fit.weights(self.settings.tensor(self.context[rows])).cpu().numpy()
-        return weights
-
-    def describe(self, fit: ContextualFit, tool: str, **params: object) -> dict[str, Any]:
-        """The entries of `uns` that both tools write."""
-        scores = pd.DataFrame({"model": MODELS, "error": fit.errors, "z": fit.evidence})
-        return {
-            "params": {
-                **{name: getattr(self.strata.columns, name) for name in ("condition_key", "control", "sample_key")},
-                **asdict(self.settings),
-                **params,
-                "device": str(self.settings.device),
-                "context": self.names,
-                "model": fit.model,
-                "n_cells": len(self.training),
-                "layer": self.reader.matrix.layer,
-                "scale": self.reader.scale.kind,
-                "normalised_total": self.reader.scale.total,
-                "tool": tool,
-                "format_version": FORMAT_VERSION,
-                "ntsc_version": __version__,
-            },
-            "genes": self.reader.conversion.genes[self.genes],
-            "scores": storable(scores.assign(chosen=scores["model"] == fit.model)),
-            "loss": pd.DataFrame({"step": STEPS_PER_CHECK * np.arange(len(fit.history)), "error": fit.history}),
-        }
+        draws = np.random.default_rng(self.options.seed).random(len(self.training))
+        return np.argsort(np.lexsort((draws, np.where(counted, self.arm[self.training], -1)))) % count
 
 
-def _cell_mask(adata: AnnData, learn_from: str | np.ndarray | None) -> np.ndarray:
-    if learn_from is None:
-        return np.ones(adata.n_obs, dtype=bool)
-    mask = np.asarray(column(adata.obs, learn_from, "learn_from") if isinstance(learn_from, str) else learn_from)
-    if mask.dtype != bool or mask.shape != (adata.n_obs,):
-        raise ValueError(f"learn_from must hold True or False for each of the {adata.n_obs} cells.")
-    return mask
-
-
-def _for_genes(reader: Reader, mask: np.ndarray) -> Reader:
-    columns = reader.conversion.columns
-    return replace(reader, conversion=replace(reader.conversion, columns=columns[mask[columns]]))
+def _gene_values(modality: Modality, places: np.ndarray, cells: Cells) -> np.ndarray:
+    return np.where(modality.is_wild(cells)[:, None], np.nan, to_dense(cells.x[:, places]) * modality.change_unit)

@@ -1,9 +1,10 @@
-"""Linear models whose parameters are a weighted mean of archetypes, solved exactly for given weights."""
+"""Linear models whose parameters are a weighted mean of archetypes, solved exactly and on the host."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
+from scipy.linalg import cholesky, lapack
 
 CHUNK = 2048
 NO_PENALTY = 1e-6
@@ -12,84 +13,87 @@ NO_PENALTY = 1e-6
 
 @dataclass(frozen=True)
 class Observations:
-    """Cells of a regression. Parameters are predictors by outcomes, and their first row holds the offsets."""
+    """Cells of a regression, as arrays or tensors. Parameters are predictors by outcomes, with the offsets first."""
 
-    x: Tensor
+    x: Any
     """A column of ones, then the predictors."""
-    y: Tensor
-    importance: Tensor
+    y: Any
+    importance: Any
     is_network: bool
     """Whether the predictors are the outcomes themselves, none of which may then predict itself."""
 
-    def __len__(self) -> int:
-        return len(self.y)
-
-    def __getitem__(self, rows: Tensor | slice) -> "Observations":
+    def __getitem__(self, rows: Any) -> "Observations":
         return Observations(self.x[rows], self.y[rows], self.importance[rows], self.is_network)
 
-    def predict(self, basis: Tensor, parameters: Tensor) -> Tensor:
-        """The outcomes, where each cell's parameters are its row of `basis` times the stack `parameters`."""
-        return _products(basis, self.x) @ parameters.flatten(0, 1)
+    def terms(self, basis: Any) -> Any:
+        return (basis[:, :, None] * self.x[:, None]).reshape(len(basis), -1)
 
-    def error(self, predicted: Tensor) -> Tensor:
-        return (predicted - self.y).square().mean(1) @ self.importance / self.importance.sum()
+    def predict(self, basis: Any, parameters: Any) -> Any:
+        """The outcomes, where each cell's parameters are its row of `basis` times the stack `parameters`."""
+        return self.terms(basis) @ parameters.reshape(-1, self.y.shape[1])
+
+    def error(self, predicted: Any) -> Any:
+        return ((predicted - self.y) ** 2).mean(1) @ self.importance / self.importance.sum()
 
 
 @dataclass(frozen=True)
 class Penalties:
-    """Ridge penalties. None keeps those parameters the same in every context."""
+    """Ridge penalties. An infinite one keeps those parameters the same in every context."""
 
-    shared_slopes: float
-    offsets: float | None = None
-    slopes: float | None = None
+    shared_slopes: float = NO_PENALTY
+    offsets: float = np.inf
+    slopes: float = np.inf
 
 
 @dataclass(frozen=True)
-class Moments:
-    """The normal equations. The first column of their basis is constant, and gives the shared parameters."""
+class NormalEquations:
+    """The first column of their basis is constant, and gives the shared parameters."""
 
-    gram: Tensor
-    cross: Tensor
+    gram: np.ndarray
+    cross: np.ndarray
     n_predictors: int
     is_network: bool
 
     @classmethod
-    def of(cls, cells: Observations, basis: Tensor) -> "Moments":
+    def of(cls, cells: Observations, basis: np.ndarray) -> "NormalEquations":
         size = basis.shape[1] * cells.x.shape[1]
-        gram, cross = (cells.y.new_zeros(size, width, dtype=torch.float64) for width in (size, cells.y.shape[1]))
-        for start in range(0, len(cells), CHUNK):
+        gram = np.zeros((size, size))
+        cross = np.zeros((size, cells.y.shape[1]))
+        for start in range(0, len(basis), CHUNK):
             part = cells[start : start + CHUNK]
-            terms = _products(basis[start : start + CHUNK].double(), part.x.double())
-            weighted = (terms * part.importance[:, None]).T
-            gram.addmm_(weighted, terms)
-            cross.addmm_(weighted, part.y.double())
+            root = np.sqrt(part.importance[:, None], dtype=float)
+            terms = part.terms(basis[start : start + CHUNK] * root)
+            gram += terms.T @ terms
+            cross += terms.T @ (part.y * root)
         return cls(gram, cross, cells.x.shape[1], cells.is_network)
 
-    def plus(self, other: "Moments", sign: int = 1) -> "Moments":
-        gram, cross = self.gram.add(other.gram, alpha=sign), self.cross.add(other.cross, alpha=sign)
-        return Moments(gram, cross, self.n_predictors, self.is_network)
+    def plus(self, other: "NormalEquations", sign: int = 1) -> "NormalEquations":
+        return replace(self, gram=self.gram + sign * other.gram, cross=self.cross + sign * other.cross)
 
-    def solve(self, penalties: Penalties) -> Tensor:
+    def solve(self, penalties: Penalties) -> np.ndarray:
         """The parameters, as basis columns by predictors by outcomes."""
-        ridge = self.gram.new_empty(len(self.gram) // self.n_predictors, self.n_predictors)
-        ridge[0, 0], ridge[0, 1:] = NO_PENALTY, penalties.shared_slopes
-        ridge[1:, 0], ridge[1:, 1:] = penalties.offsets or torch.inf, penalties.slopes or torch.inf
-        free = ridge.isfinite().flatten().nonzero()[:, 0]
-        system = self.gram[free[:, None], free] + ridge.flatten()[free].diag()
-        inverse = torch.cholesky_inverse(torch.linalg.cholesky(system))
+        ridge = np.full((len(self.gram) // self.n_predictors, self.n_predictors), penalties.slopes, dtype=float)
+        ridge[:, 0] = penalties.offsets
+        ridge[0] = penalties.shared_slopes
+        ridge[0, 0] = NO_PENALTY
+        free = np.flatnonzero(np.isfinite(ridge))
+        inverse = _inverse(self.gram[np.ix_(free, free)] + np.diag(ridge.flat[free]))
         solution = inverse @ self.cross[free]
         if self.is_network:
             # One inverse serves all genes: Lagrange multipliers hold each gene's slopes on itself at zero.
-            predictor = free % self.n_predictors
-            own = predictor.argsort(stable=True)[int((predictor == 0).sum()) :].view(self.n_predictors - 1, -1)
-            gene = torch.arange(len(own), device=own.device)[:, None]
-            multipliers = torch.zeros_like(solution)
-            multipliers[own, gene] = torch.linalg.solve(inverse[own[:, :, None], own[:, None]], solution[own, gene])
+            gene = np.arange(self.n_predictors - 1)[:, None]
+            own = np.nonzero(free % self.n_predictors == gene + 1)[1].reshape(len(gene), -1)
+            blocks = inverse[own[:, :, None], own[:, None]]
+            multipliers = np.zeros_like(solution)
+            multipliers[own, gene] = np.linalg.solve(blocks, solution[own, gene, None])[..., 0]
             solution -= inverse @ multipliers
             solution[own, gene] = 0
-        parameters = torch.zeros_like(self.cross).index_copy_(0, free, solution)
-        return parameters.view(len(ridge), self.n_predictors, -1).float()
+        parameters = np.zeros_like(self.cross)
+        parameters[free] = solution
+        return parameters.reshape(len(ridge), self.n_predictors, -1)
 
 
-def _products(basis: Tensor, x: Tensor) -> Tensor:
-    return (basis[:, :, None] * x[:, None]).flatten(1)
+def _inverse(system: np.ndarray) -> np.ndarray:
+    """Of a positive definite matrix, in a third of the time that a general one takes."""
+    upper = lapack.dpotri(cholesky(system))[0]
+    return upper + np.triu(upper, 1).T

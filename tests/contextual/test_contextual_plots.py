@@ -5,7 +5,7 @@ from matplotlib import pyplot as plt
 from matplotlib.colors import to_hex
 
 import ntsc
-from ntsc.pl._contextual import contextual_effects, contextual_network
+from ntsc.pl import contextual_effects, contextual_network
 
 matplotlib.use("agg")
 
@@ -43,7 +43,15 @@ def test_graphs_show_the_strongest_edges_on_one_scale(fitted):
     axes = contextual_network(fitted, "cell_type", n_edges=4, show=False)
     assert len({ax.collections[0].get_clim() for ax in axes}) == 1 and len(axes) == 3
     edges = ntsc.get.contextual_network(fitted, "cell_type", "type2").to_numpy()[np.triu_indices(6, 1)]
-    np.testing.assert_allclose(axes[2].collections[0].get_array(), sorted(edges, key=abs)[-4:])
+    np.testing.assert_allclose(axes[2].collections[0].get_array(), sorted(edges[edges != 0], key=abs)[-4:])
+    every = contextual_network(fitted, "cell_type", "type2", show=False)
+    assert 0 < len(every.collections[0].get_segments()) == np.count_nonzero(edges) < len(edges)
+
+
+def test_a_group_without_evidence_says_so(fitted):
+    fitted.obs["few"] = np.arange(fitted.n_obs) < 5
+    ax = contextual_network(fitted, "few", True, show=False)
+    assert not ax.collections[0].get_segments() and ax.texts[-1].get_text() == "No edge has evidence"
 
 
 def test_matrix_of_a_difference(fitted, genes):

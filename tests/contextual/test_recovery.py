@@ -3,13 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from anndata import AnnData
 from support import frame
 
 import ntsc
-from ntsc._contextual.regression import Moments, Observations, Penalties
-from ntsc.core.contextual_state import Displacement, Mixture
+from ntsc._contextual.regression import NormalEquations, Observations, Penalties
 
 
 def one_gene(y, treated, **obs):
@@ -77,7 +75,7 @@ def test_default_context_finds_each_types_response(fitted, genes):
     means = logged.groupby([fitted.obs["condition"], fitted.obs["cell_type"]], observed=True).mean()
     observed = (means.loc["treated"] - means.loc["control"]).to_numpy().ravel()
     found = ntsc.get.contextual_effects(fitted, "cell_type")
-    assert np.mean((found["effect"] - observed) ** 2) < 0.2 * np.mean((found["population"] - observed) ** 2)
+    assert np.mean((found["modelled"] - observed) ** 2) < 0.2 * np.mean((found["population"] - observed) ** 2)
     assert fitted.uns["contextual_effects"]["params"]["leakage"] < 0.05
 
 
@@ -97,9 +95,12 @@ def test_a_change_of_composition_is_no_effect():
     random = np.random.default_rng(0)
     treated = random.random(1000) < 0.5
     bright = random.random(1000) < np.where(treated, 0.7, 0.3)
-    found = effects(one_gene(3 * bright + random.normal(0, 0.3, 1000), treated, bright=bright), context="bright")
+    adata = one_gene(3 * bright + random.normal(0, 0.3, 1000), treated, bright=bright)
+    found = effects(adata, context="bright")
     assert found["population"].min() > 1
     assert found["effect"].abs().max() < 0.08
+    adata.obs["tissue"] = "blood"
+    assert abs(ntsc.get.contextual_effects(adata, "tissue")["effect"].item()) < 0.08
 
 
 def test_arms_are_compared_within_samples():
@@ -121,27 +122,22 @@ def test_intervals_over_donors_match_a_t_interval(paired):
     by_donor, by_cell = effects(adata, context="idle", sample_key="donor"), effects(adata, context="idle")
     expected = 2.015 * own.std(ddof=1) / 6**0.5 if paired else 2.132 * (2 / 3) ** 0.5
     assert by_donor["upper"][0] - by_donor["effect"][0] == pytest.approx(expected, rel=0.02 if paired else 0.15)
+    adata.obs["tissue"] = "blood"
+    effects(adata, context="idle", sample_key="donor")
+    measured = ntsc.get.contextual_effects(adata, "tissue")
+    assert measured["upper"][0] - measured["effect"][0] == pytest.approx(expected, rel=0.02)
     assert by_cell["upper"][0] - by_cell["effect"][0] < expected / 5
 
 
-def test_each_cluster_is_moved_back_by_its_own_shift():
-    generator = torch.Generator().manual_seed(0)
-    centres, shifts = torch.tensor([[0.0, 0], [12, 0]]), torch.tensor([[0.0, 1], [1, 4]])
-    before, after = (torch.arange(1000) < 200).long(), (torch.arange(1000) < 700).long()
-    controls, treated = (centres[kind] + torch.randn(1000, 2, generator=generator) for kind in (before, after))
-    restored = Displacement.fit(Mixture.fit(controls, generator), treated + shifts[after]).undo(treated + shifts[after])
-    for kind in (0, 1):
-        assert (restored[after == kind].mean(0) - centres[kind]).norm() < 0.4
-
-
 def test_joint_solution_equals_a_regression_for_each_gene():
-    generator = torch.Generator().manual_seed(0)
-    y, ones = torch.randn(200, 4, generator=generator), torch.ones(200, 1)
-    x, basis = torch.cat([ones, y], 1), torch.cat([ones, torch.randn(200, 2, generator=generator)], 1)
-    solved = Moments.of(Observations(x, y, ones[:, 0], is_network=True), basis).solve(Penalties(3, 3, 3))
+    random = np.random.default_rng(0)
+    y = random.normal(size=(200, 4))
+    x = np.column_stack([np.ones(200), y])
+    basis = np.column_stack([np.ones(200), random.normal(size=(200, 2))])
+    solved = NormalEquations.of(Observations(x, y, np.ones(200), is_network=True), basis).solve(Penalties(3, 3, 3))
     for gene in range(4):
         others = [i for i in range(5) if i != gene + 1]
-        terms = (basis[:, :, None] * x[:, None, others]).flatten(1).numpy()
-        expected = np.linalg.solve(terms.T @ terms + np.diag([0] + [3] * 11), terms.T @ y[:, gene].numpy())
+        terms = (basis[:, :, None] * x[:, None, others]).reshape(200, -1)
+        expected = np.linalg.solve(terms.T @ terms + np.diag([0] + [3] * 11), terms.T @ y[:, gene])
         np.testing.assert_allclose(solved[:, others, gene].flatten(), expected, atol=1e-5)
         assert not solved[:, gene + 1, gene].any()

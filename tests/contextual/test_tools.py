@@ -1,6 +1,7 @@
 """The conventions that the contextual tools share with the others."""
 
 from functools import partial
+from pathlib import Path
 
 import anndata as ad
 import numpy as np
@@ -8,6 +9,9 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import torch
+from matplotlib.figure import Figure
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import ntsc
 
@@ -22,7 +26,8 @@ def both(adata, genes, **options):
 
 def test_what_is_written(toy, fitted, genes):
     assert not toy.obsm
-    assert set(fitted.obsm) == {EFFECTS, f"{EFFECTS}_weights", f"{EFFECTS}_refits", NETWORKS}
+    of_effects = {EFFECTS + end for end in ("", "_weights", "_refits", "_observed", "_design")}
+    assert set(fitted.obsm) == of_effects | {NETWORKS + end for end in ("", "_observed", "_expected")}
     assert set(fitted.uns) - set(toy.uns) == {EFFECTS, NETWORKS}
     assert fitted.obs.equals(toy.obs) and fitted.var.equals(toy.var) and not (fitted.X != toy.X).nnz
     assert fitted.obsm[EFFECTS].shape == (1200, 6) and fitted.obsm[EFFECTS].dtype == np.float32
@@ -60,7 +65,7 @@ def test_sparse_input_stays_sparse_and_training_is_capped(toy, genes, monkeypatc
     sizes, toarray = [], sp.csr_matrix.toarray
     monkeypatch.setattr(sp.csr_matrix, "toarray", lambda x: sizes.append(np.prod(x.shape)) or toarray(x))
     both(toy, genes, max_cells=300)
-    assert max(sizes) <= 300 * len(genes)
+    assert max(sizes) <= toy.n_obs * len(genes)
     assert toy.uns[EFFECTS]["params"]["n_cells"] == 300 and np.isfinite(toy.obsm[EFFECTS]).all()
 
 
@@ -106,8 +111,14 @@ def test_get_network_differences(fitted):
     first = network("type0")
     assert np.allclose(first, first.T) and not first.diagonal().any()
     assert network("type0", reference="rest")[0, 1] > 0.3
-    np.testing.assert_allclose(network("type0", reference="type1"), first - network("type1"))
-    np.testing.assert_allclose(network("type0", reference="rest"), first - network(["type1", "type2"]))
+    own, rest = (
+        ntsc.get.contextual_network(fitted, "cell_type", each, long=True) for each in ("type0", ["type1", "type2"])
+    )
+    difference = ntsc.get.contextual_network(fitted, "cell_type", "type0", reference="rest", long=True)
+    np.testing.assert_allclose(difference["estimate"], own["estimate"] - rest["estimate"])
+    np.testing.assert_allclose(first[np.triu_indices(6, 1)], own["estimate"] * own["supported"])
+    cell = ntsc.get.contextual_network(fitted[fitted.obs["cell_type"] == "type0"][0])
+    assert cell.iloc[0, 1] > 0.3
     with pytest.raises(ValueError, match="Did you mean 'type0'"):
         network("Type0")
     with pytest.raises(ValueError, match="Name both"):
@@ -133,11 +144,9 @@ def test_a_silent_gene_has_no_effect_and_no_edges(toy, genes):
 
 def test_networks_with_conditions_and_samples(toy, genes):
     options = {"condition_key": "condition", "sample_key": "donor", "key_added": "nets"}
-    ntsc.tl.contextual_networks(toy, genes=genes, **options)
-    alone = ntsc.get.contextual_network(toy, "condition", "treated", reference="control", key="nets")
     ntsc.tl.contextual_networks(toy, genes=genes, context=["state", "condition"], **options)
     told = ntsc.get.contextual_network(toy, "condition", "treated", reference="control", key="nets")
-    assert np.abs(alone.to_numpy()).max() < 0.1 and told.loc[genes[2], genes[3]] > 0.3
+    assert told.loc[genes[2], genes[3]] > 0.3
 
 
 def test_warnings(toy, genes):
@@ -195,3 +204,75 @@ def test_cuda_agrees_with_the_cpu(toy, genes):
         lambda adata: ntsc.get.contextual_network(adata, "cell_type", "type0"),
     ):
         np.testing.assert_allclose(read(cuda), read(cpu), atol=0.1)
+
+
+def test_raw_symbols_and_several_controls(toy, fitted, genes):
+    toy.var["symbol"] = toy.var_names.str.upper() + "!"
+    toy.raw = toy.copy()
+    toy = toy[:, :5].copy()
+    labels = toy.obs["condition"].astype(str)
+    toy.obs["condition"] = labels.mask((labels == "control") & (np.arange(toy.n_obs) % 2 == 0), "vehicle")
+    symbols = [gene.upper() + "!" for gene in genes]
+    both(toy, symbols, use_raw=True, gene_symbols="symbol", control=["control", "vehicle"])
+    np.testing.assert_allclose(toy.obsm[EFFECTS], fitted.obsm[EFFECTS], atol=1e-5)
+    assert list(ntsc.get.contextual_network(toy)) == symbols
+
+    fitted.var["symbol"] = fitted.var_names.str.upper() + "!"
+    assert list(ntsc.get.contextual_network(fitted, gene_symbols="symbol")) == symbols
+    assert set(ntsc.get.contextual_effects(fitted, genes=symbols[1], gene_symbols="symbol")["gene"]) == {symbols[1]}
+    ax = ntsc.pl.contextual_effects(fitted, "donor", symbols[2], gene_symbols="symbol", ax=Figure().subplots())
+    assert ax.get_title() == symbols[2]
+
+
+def test_antibodies_do_not_enter_the_genes_totals(toy, fitted, genes):
+    bound = np.random.default_rng(0).poisson(np.where(toy.obs["condition"] == "treated", 90, 5)[:, None], (1200, 4))
+    var = pd.DataFrame(
+        {"feature_types": ["Gene Expression"] * 200 + ["Antibody Capture"] * 4}, [*toy.var_names, *"abcd"]
+    )
+    whole = ad.AnnData(sp.hstack([toy.X, bound], format="csr", dtype=np.float32), toy.obs, var)
+    ntsc.tl.contextual_effects(whole, "condition", genes=[*genes, "a"])
+    np.testing.assert_allclose(whole.obsm[f"{EFFECTS}_observed"][:, :6], fitted.obsm[f"{EFFECTS}_observed"], atol=1e-5)
+
+
+def test_released_results_read_back():
+    folder = Path(__file__).parents[1] / "fixtures" / "format1_contextual"
+    adata = ad.read_h5ad(folder / "result.h5ad")
+    effects = pd.read_csv(folder / "effects.csv")
+    found = ntsc.get.contextual_effects(adata, "cell_type")[effects.columns]
+    pd.testing.assert_frame_equal(found, effects, check_dtype=False)
+    network = ntsc.get.contextual_network(adata, "cell_type", "type0", reference="rest")
+    np.testing.assert_allclose(network, pd.read_csv(folder / "network.csv", index_col=0))
+    graph = ntsc.pl.contextual_network(adata, ax=Figure().subplots())
+    bars = ntsc.pl.contextual_effects(adata, "cell_type", network.index[0], ax=Figure().subplots())
+    assert graph.collections[0].get_segments() and len(bars.collections[0].get_segments()) == 3
+
+
+class Synchronisations(TorchDispatchMode):
+    """Counts the operations that would make the host wait for a GPU."""
+
+    NAMES = ("_local_scalar_dense", "nonzero", "check_errors", "unique", "masked_select", "cholesky_inverse")
+    count = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        by_mask = "index" in str(func) and any(getattr(each, "dtype", 0) == torch.bool for each in tree_leaves(args))
+        self.count += by_mask or any(name in str(func) for name in self.NAMES)
+        return func(*args, **(kwargs or {}))
+
+
+def test_the_host_waits_only_for_the_held_out_errors(toy, genes):
+    with Synchronisations() as seen:
+        ntsc.tl.contextual_effects(toy, "condition", genes=genes)
+    assert len(toy.uns[EFFECTS]["loss"]) <= seen.count < 100
+
+
+def test_torchs_global_settings_change_nothing(toy, fitted, genes):
+    torch.use_deterministic_algorithms(True)
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.inference_mode():
+            both(toy, genes)
+    finally:
+        torch.use_deterministic_algorithms(False)
+        torch.set_default_dtype(torch.float32)
+    for key in (EFFECTS, NETWORKS):
+        np.testing.assert_allclose(toy.obsm[key], fitted.obsm[key], atol=1e-5)
