@@ -1,4 +1,4 @@
-"""How often the intervals hold, and how well the expected error ranks the real one, over all folds."""
+"""How often intervals, verdicts, calls, gene sets, contrasts and rankings hold, over all folds."""
 
 from collections.abc import Iterator
 
@@ -9,25 +9,57 @@ from tasks import FURTHER, MAIN, arguments
 
 import ntsc
 from ntsc._cells import to_dense
+from ntsc._effects.errors import n_largest
+
+N_SETS = 50
+FAILED = 0.5
+"""The real error above which a good verdict was wrong."""
+
+
+def coexpressed_sets(adata: AnnData) -> pd.DataFrame:
+    """Some of the most variable genes, each with those that follow it most closely in the controls."""
+    cells = ntsc.get.combined(adata, normalise=True)
+    controls = to_dense(cells.X[(cells.obs["origin"] == "control").to_numpy()])
+    variable = np.argsort(-controls.var(0))[:1000]
+    correlation = np.corrcoef(controls[:, variable].T)[:: max(1, len(variable) // N_SETS)]
+    members = variable[np.argsort(-correlation)[:, : min(30, adata.n_vars // 5)]]
+    return pd.DataFrame({"source": np.indices(members.shape)[0].ravel(), "target": adata.var_names[members.ravel()]})
+
+
+def covered(table: pd.DataFrame) -> pd.Series:
+    return table["observed"].between(table["lower"], table["upper"])
 
 
 def folds(adata: AnnData) -> Iterator[dict[str, object]]:
     ntsc.tl.ntnet_predict(adata, "condition", "population")
-    cells, result = ntsc.get.combined(adata, normalise=True), adata.uns["ntnet"]
+    result = adata.uns["ntnet"]
     errors = result["scores"].query("method == 'ntnet' and metric == 'change_error'").set_index("population")["value"]
+    n_treated = adata.obs.query("condition == 'treated'")["population"].value_counts()
+    sets = coexpressed_sets(adata)
+    observed = ntsc.get.response(adata).pivot(index="population", columns="gene", values="observed")
+    ranking = ntsc.get.ranking(adata).set_index("population")
     for trust in result["trust"].itertuples():
-        own = cells[cells.obs["population"] == trust.population]
-        controls, treated = (
-            to_dense(own.X[(own.obs["origin"] == name).to_numpy()]) for name in ("control", "held_out")
+        name = trust.population
+        genes, by_set = (
+            ntsc.get.response(adata, n_treated=n_treated[name], gene_sets=each).query("population == @name")
+            for each in (None, sets)
         )
-        response = ntsc.get.response(adata, n_treated=len(treated))
-        response, observed = response[response["population"] == trust.population], treated.mean(0) - controls.mean(0)
-        covered = ((response["lower"] <= observed) & (observed <= response["upper"])).to_numpy()
+        calls = genes.query("called")
+        special = ntsc.get.contrast(adata, name).query("called").set_index("gene")["difference"]
+        observed_special = (observed.loc[name] - observed.drop(name).mean())[special.index]
         yield {
-            "detected": covered[(controls != 0).mean(0) >= 0.05].mean(),
-            "top 100": covered[np.argsort(-response["change"].abs().to_numpy())[:100]].mean(),
+            "coverage": covered(genes)[genes["control_expressing"] >= 0.05].mean(),
+            "largest": covered(genes)[genes["observed"].abs().nlargest(n_largest(len(genes))).index].mean(),
+            "sets": covered(by_set).mean(),
+            "calls": len(calls),
+            "other sign": (calls["change"] * calls["observed"] < 0).sum(),
+            "contrast skill": trust.contrast_skill,
+            "contrasts": len(special),
+            "contrasts, other sign": (special * observed_special < 0).sum(),
+            "ranking skill": ranking["skill"][name],
+            "ranking": ranking["size"].corr(np.square(observed).sum(axis=1), method="spearman"),
             "expected": trust.expected_error,
-            "real": errors[trust.population],
+            "real": errors[name],
             "verdict": trust.verdict,
         }
 
@@ -39,7 +71,8 @@ if __name__ == "__main__":
     )
     print(table.groupby("task", sort=False).mean(numeric_only=True).round(2).to_string())
     print(table.groupby("verdict")["real"].describe(percentiles=[0.1, 0.5, 0.9]).round(2).to_string())
-    for name, rows in (("main", table[table["task"].isin(MAIN)]), ("all", table.dropna())):
-        print(
-            f"Spearman, {len(rows)} folds of {name} tasks: {rows['expected'].corr(rows['real'], method='spearman'):.2f}"
-        )
+    good = table.query("verdict == 'good'")
+    print(
+        f"{len(good)} of {len(table)} folds are good, and {(good['real'] > FAILED).sum()} of them err above {FAILED}."
+    )
+    print(f"Spearman of expected and real errors: {table['expected'].corr(table['real'], method='spearman'):.2f}")

@@ -13,6 +13,8 @@ LEAST_CONTRAST_SKILL = 0.1
 """Below it, left-out sources differed from the others in ways that were not predicted."""
 FACTOR_MARGIN = 1.5
 """A few left-out sources show only some of the ways in which errors move together."""
+LOCAL_RATE = 4
+"""A q-value averages over all clearer genes. A gene's own chance of not responding is about this many times it."""
 TAIL_DEGREES = 5
 """Real errors have heavier tails than a normal's."""
 
@@ -28,7 +30,8 @@ def false_sign_probability(
     score = np.abs(change) / np.sqrt(error_variance + TINY)
     right = stdtr(TAIL_DEGREES, score * np.sqrt(TAIL_DEGREES / (TAIL_DEGREES - 2)))
     if chi_square is not None:
-        right = right * (1 - false_discovery_control(2 * ndtr(-np.sqrt(chi_square)), axis=-1))
+        q_value = false_discovery_control(2 * ndtr(-np.sqrt(chi_square)), axis=-1)
+        right = right * np.maximum(1 - LOCAL_RATE * q_value, 0)
     return np.where(change == 0, 1, 1 - right)
 
 

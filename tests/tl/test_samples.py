@@ -22,8 +22,9 @@ def size_of_change(adata, **options):
 
 @pytest.mark.parametrize("query", [QUERY, {"donor": "donor0"}])
 def test_differences_between_donors_are_no_response(query):
-    assert size_of_change(with_donors(0)) > 0.3
-    assert size_of_change(with_donors(0), query=query, sample_key="donor") < 0.05
+    adata = with_donors(0)
+    assert np.abs(adata.X[cells(adata, condition="treated")].mean(0) - adata.X[cells(adata)].mean(0)).mean() > 0.3
+    assert size_of_change(adata, query=query, sample_key="donor") < 0.05
 
 
 def test_a_new_donor_is_predicted_for_each_cell_type():
