@@ -36,12 +36,13 @@ def python(code, *arguments):
 
 def test_help_and_version_import_nothing_heavy():
     done = python(
-        "import sys; from ntsc._cli.commands import main; main(['--version']); main(['--help']); main(['predict', '--help']);"
+        "import sys; from ntsc._cli.commands import main; main(['--version']); main(['--help']);"
+        "main(['predict', '--help']);"
         "sys.exit(sorted({'numpy', 'torch', 'pandas', 'anndata', 'matplotlib'} & set(sys.modules)) or 0)"
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith(ntsc.__version__)
-    assert all(word in done.stdout for word in ("demo", "evaluate", "fit", "apply", "reproduce", "--condition-key"))
+    assert all(word in done.stdout for word in ("demo", "info", "screen", "evaluate", "fit", "apply", "reproduce", "--condition-key"))
 
 
 def test_demo_beats_no_change(capsys, tmp_path):
@@ -180,7 +181,7 @@ def test_a_mistake_is_one_line_and_changes_no_file(tmp_path, capsys, arguments, 
 def test_an_interrupt_keeps_the_earlier_output(tmp_path, monkeypatch, capsys, name):
     (tmp_path / "out.h5ad").write_text("earlier")
     before, number = files(tmp_path), getattr(signal, name)
-    monkeypatch.setattr("ntsc._reading.stores.BlockWriter.annotate", lambda *_: signal.raise_signal(number))
+    monkeypatch.setattr("ntsc._reading.writer.BlockWriter.annotate", lambda *_: signal.raise_signal(number))
     # A job in the background starts with Ctrl-C ignored.
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:

@@ -1,4 +1,4 @@
-"""How the command line meets its user: checked destinations, plain text, and one line for each failure."""
+"""How the command line meets its user: plain text, and one line for each failure."""
 
 import errno
 import os
@@ -7,41 +7,18 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ntsc._files import atomic, check_writable, overlap
+from ntsc._cli.wording import with_options
+from ntsc._errors import listed
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _EXPECTED = (ValueError, KeyError, TypeError, OSError, MemoryError, ImportError)
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-# The library's messages name its keyword arguments, as in "Pass dose=.", where a command has options.
-_KEYWORD = re.compile(
-    r"\b(control|treated|query|dose|layer|scale|mask_var|(?:condition|celltype|sample|dose)_key)=(?=[ .,;]|$)"
-)
-
-
-def check_destinations(
-    inputs: Sequence[Path | None], *outputs: tuple[Path | None, Sequence[str]], overwrite: bool
-) -> None:
-    """Refuse any output, given with the suffixes that it may have, that is in the way of an input or of another."""
-    reads = [path for path in inputs if path is not None]
-    taken: list[Path] = []
-    for path, suffixes in outputs:
-        if path is None:
-            continue
-        for other in taken:
-            if overlap(path, other):
-                raise ValueError(f"Writing '{path}' would change the output '{other}'. Choose another name.")
-        suffix = path.suffix.lower()
-        check_writable(path, overwrite=overwrite, reads=reads, store=suffix == ".zarr" and suffix in suffixes)
-        if suffixes and suffix not in suffixes:
-            raise ValueError(f"The output '{path}' must end in {' or '.join(suffixes)}.")
-        taken.append(path)
 
 
 def printable(text: object) -> str:
@@ -61,15 +38,14 @@ def print_table(title: str, table: "pd.DataFrame") -> None:
     print(printable(title), *(f"  {'  '.join(row)}".rstrip() for row in zip(*columns, strict=True)), "", sep="\n")
 
 
-def write_csv(table: "pd.DataFrame", path: Path, *, overwrite: bool) -> None:
-    """Write `table`, with an apostrophe before each label that a spreadsheet would take for a formula."""
-
-    def as_text(value: object) -> object:
-        formula = isinstance(value, str) and re.match(r"[\t\r\n]|\s*[=+\-@]", value)
-        return f"'{value}" if formula else value
-
-    with atomic(path, overwrite=overwrite) as scratch:
-        table.astype(object).map(as_text).to_csv(scratch, index=False, lineterminator="\r\n")
+def print_fields(title: str, fields: Mapping[str, Any]) -> None:
+    """Print a line for each field under `title`, except for those that are unset or empty."""
+    lines = []
+    for name, value in fields.items():
+        many = isinstance(value, Collection) and not isinstance(value, str)
+        if value is not None and value is not False and (not many or len(value)):
+            lines.append(f"  {name:<{max(map(len, fields))}}  {listed(value, 10) if many else value}")
+    print(*map(printable, [title, *lines]), "", sep="\n")
 
 
 def run(command: Callable[[], object]) -> int:
@@ -97,8 +73,8 @@ def run(command: Callable[[], object]) -> int:
 
 
 def complain(kind: str, message: object) -> None:
-    text = _KEYWORD.sub(lambda match: f"--{match[1].replace('_', '-')}", re.sub(r"\s*\n\s*", " ", str(message)))
-    print(f"ntsc: {kind}: {printable(text.replace('overwrite=True (--overwrite)', '--overwrite'))}", file=sys.stderr)
+    text = with_options(re.sub(r"\s*\n\s*", " ", str(message)))
+    print(f"ntsc: {kind}: {printable(text)}", file=sys.stderr)
 
 
 def _explain(error: BaseException) -> str:
