@@ -1,74 +1,51 @@
 """The accuracy of the default method on every task, and what is lost without each of its parts."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from typing import Any
-from unittest.mock import patch
+from dataclasses import replace
 
-import numpy as np
 import pandas as pd
-import torch
-from anndata import AnnData
-from tasks import FURTHER, MAIN, arguments, geometric_mean, ratios
+from tasks import FURTHER, MAIN, geometric_mean, parser_for, ratios
 
-import ntsc
-from ntsc._cells import Cells, to_dense
-from ntsc.baselines import Fold
-from ntsc.core import edits, guesses
+from ntsc import NTNet
 
 
-def added_change(edit: edits.Edit, cells: Cells) -> np.ndarray:
-    """The real cell plus its decoded edit, and nothing more."""
-    change = edit.network.expand(edit.decoded_change(edit.network.project(cells.x)))
-    return (to_dense(cells.x) + change.numpy()).clip(min=getattr(edit, "floor", 0))
+def tuned(part: str, **numbers: object) -> NTNet:
+    """The default method with other `numbers` in one `part` of its tuning."""
+    tuning = NTNet().tuning
+    return NTNet(tuning=replace(tuning, **{part: replace(getattr(tuning, part), **numbers)}))
 
 
-def no_shifts(own: Any, *_: Any) -> torch.Tensor:
-    return torch.zeros_like(own.neurons[0])
-
-
-REPLACEMENTS: dict[str, Callable[[], dict[str, Any]]] = {
-    "default": dict,
-    "no network": lambda: {"ntsc.model.plans.mixed_shifts": no_shifts, "ntsc.core.edits.NETWORK_SHARE": 0},
-    "no likeness": lambda: {"ntsc.core.context.POWERS": (0.0,)},
-    "no learned blend": lambda: {
-        f"ntsc.model.sources.{name}": replace(getattr(guesses, name), stiffness=1e9) for name in ("MEANS", "QUANTILES")
-    },
-    "network alone": lambda: {
-        f"ntsc.core.edits.{kind}Edit.edit_tile": added_change for kind in ("Molecule", "Marginal")
-    },
+COLUMNS = {
+    "default": NTNet(),
+    "no-network": tuned("drawing", network=False),
+    "no-states": tuned("drawing", statewise=False),
+    "no-noise-removal": tuned("drawing", noise_removal=0.0),
+    "no-shrinkage": tuned("transfer", shrinkage=0.0),
+    "no-learned-blend": tuned("transfer", trial_count=0.0),
+    "no-depth-carrying": tuned("measuring", carry_depth=False),
+    "paper": NTNet("paper"),
+}
+TITLES = {
+    "cells": "Cells: MMD over the best simple baseline's",
+    "response": "Response: squared error over the best simple baseline's",
+    "covariance": "covariance_error, which is 1 for a constant shift",
 }
 
-
-@dataclass(frozen=True)
-class Variant:
-    name: str
-
-    def __call__(self, fold: Fold) -> Any:
-        with ExitStack() as stack:
-            for target, value in REPLACEMENTS[self.name]().items():
-                stack.enter_context(patch(target, value))
-            return ntsc.NTNet()(fold)
-
-
-def query_unseen(fold: Fold) -> np.ndarray:
-    """Train without the query's controls too, as for a saved model."""
-    obs = pd.DataFrame({"condition": np.where(fold.treated, "treated", "control"), "population": fold.population})
-    adata = AnnData(fold.x, obs=obs.rename(index=str))
-    model = ntsc.NTNet(rng=fold.seed).fit(adata[~fold.query], "condition", "population", scale=fold.scale)
-    return model.predict(adata[fold.query], scale=fold.scale).X
-
-
 if __name__ == "__main__":
-    given = arguments(__doc__)
-    methods = {**{name: Variant(name) for name in REPLACEMENTS}, "query unseen": query_unseen}
+    parser = parser_for(__doc__)
+    parser.add_argument("--columns", nargs="+", choices=[*COLUMNS, "all"], default=["default", "no-network"])
+    parser.add_argument("--tasks", nargs="+", choices=MAIN | FURTHER, default=MAIN | FURTHER, metavar="TASK")
+    given = parser.parse_args()
+    methods = COLUMNS if "all" in given.columns else {name: COLUMNS[name] for name in given.columns}
+    tables = {}
     for title, tasks in (("Main tasks", MAIN), ("Further tasks", FURTHER)):
-        by_seed = {}
-        for name, task in tasks.items():
-            adata = task.load(given.data)
-            paper = ratios(adata, {"paper": "ntnet_paper"}, seeds=1, jobs=given.jobs)
-            by_seed[name] = ratios(adata, methods, seeds=given.seeds, jobs=given.jobs).join(paper)
-        overall = pd.concat(by_seed).groupby("seed").agg(geometric_mean)
-        table = pd.DataFrame({name: each.mean() for name, each in (by_seed | {title: overall}).items()})
-        print(table.T.round(2).to_string(), "\ndefault, by seed:", overall["default"].round(3).tolist(), flush=True)
+        by_task = {
+            name: ratios(task.load(given.data), methods, seeds=given.seeds, jobs=given.jobs)
+            for name, task in tasks.items()
+            if name in given.tasks
+        }
+        if by_task:
+            tables |= by_task | {title: pd.concat(by_task).groupby(["seed", "method"]).agg(geometric_mean)}
+    results = pd.concat(tables, names=["task"]).groupby(["task", "method"], sort=False).mean()
+    for measure, title in TITLES.items():
+        table = results[measure].unstack("method").loc[list(tables), list(methods)]
+        print(f"\n{title}\n{table.round(2).to_string()}")

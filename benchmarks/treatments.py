@@ -7,7 +7,8 @@ from tasks import OVERLAPPING, STIMULI, arguments
 import ntsc
 
 if __name__ == "__main__":
-    given, rows = arguments(__doc__), []
+    given = arguments(__doc__)
+    rows = []
     for file, control in ((STIMULI, "reference"), ("hdstim_chi11", "U")):
         adata = ad.read_h5ad(given.data / f"{file}.h5ad")
         smallest = pd.crosstab(adata.obs["cell_type"], adata.obs["condition"]).min(axis=1)
@@ -18,6 +19,7 @@ if __name__ == "__main__":
             for treated in shared.treatments:
                 for fit, model in (("shared", shared), ("separate", None)):
                     options = {"control": control, "treated": treated, "query": query, "model": model}
+                    options["use_other_treatments"] = False
                     ntsc.tl.ntnet_predict(adata, "condition", "cell_type", **options)
                     rows.append(adata.uns["ntnet"]["scores"].query("method == 'ntnet'").assign(file=file, fit=fit))
     table = pd.concat(rows).pivot_table("value", ["file", "fit"], "metric", observed=True)
