@@ -49,7 +49,7 @@ def _by_ntnet(setup: Setup, fold: CellFold, inputs: Inputs) -> list[list[Outcome
     design = inputs.design
     learned = split.learned(design)
     controls = np.flatnonzero(learned & design.is_control & ~split.edited)
-    check_shared_genes(inputs, split.edited, inputs.summaries[0].of(controls).mean.any(0))
+    check_shared_genes(inputs, split.edited, np.abs(inputs.summaries[0].of(controls).mean).max(0) > 0)
     fitted = fit(inputs, split.visible, learned, setup)
     forecasts = forecast(replace(fold.question, design=design), split, inputs, fitted, trained_here=True)
 

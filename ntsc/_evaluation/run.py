@@ -61,7 +61,7 @@ def choose_contest(
 def run_study(study: Study, contest: Contest, n_jobs: int | None) -> tuple[pd.DataFrame, str]:
     """The table of scores, and the scale on which the values were read."""
     scales = []
-    tables = []
+    tables: list[pd.DataFrame] = []
 
     def noting_scale(folds: Iterator[CellFold]) -> Iterator[CellFold]:
         for fold in folds:

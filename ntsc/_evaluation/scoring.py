@@ -4,14 +4,12 @@ import numpy as np
 import pandas as pd
 
 from ntsc._cells import Cells, moments
-from ntsc._effects.measure import at_own_depth
 from ntsc._evaluation.folds import CellFold
 from ntsc._evaluation.methods import CEILING
 from ntsc._evaluation.predicting import all_cells, outcomes
 from ntsc._evaluation.study import Contest
 from ntsc._model.scoring import EqualDepth, Target, score_cells, scored_caps
 from ntsc._reading.inputs import Inputs
-from ntsc._tuning.measuring import MEASURING
 from ntsc.metrics import Comparison, response_error
 
 RESPONSE = "response_error"
@@ -87,19 +85,14 @@ def _response_scores(
     observed, _ = all_cells(fold.inputs, part, target.held_out)
     is_seen = np.isin(controls.key, all_cells(fewer, part, target.arms)[0].key)
     depth = EqualDepth(controls, observed, modality, seed=0)
+    if depth.gap < 0:
+        # The changes were reported at the controls' depth, and are scored at the lower one of the held-out cells.
+        start = moments(controls.x[is_seen])[0]
+        ends = {name: start + modality.changes.bounded(start, each) for name, each in changes.items()}
+        changes = {name: depth.of_mean(end, controls) - depth.of_mean(start, controls) for name, end in ends.items()}
     controls = depth.of_controls(controls).genes(genes)
     observed = depth.of_observed(observed).genes(genes)
     reference = controls.x[~is_seen]
-
-    own = fewer.summaries[part].of(target.arms)
-    if depth.gap < 0:
-        # The change was reported at the controls' depth, and is scored at the lower one of the held-out cells.
-        shallow = modality.at_depth(own, own.depth + depth.gap, MEASURING)
-        carried = {
-            name: at_own_depth(np.broadcast_to(change, own.mean.shape), shallow, own.depth, modality, MEASURING)[0]
-            for name, change in changes.items()
-        }
-        changes = {name: np.average(each, axis=0, weights=own.size) for name, each in carried.items()}
     scores = [(name, RESPONSE, response_error(each[genes], observed.x, reference)) for name, each in changes.items()]
     first, second = _halves(observed)
     measured = moments(second.x)[0] - moments(controls.x[is_seen])[0]

@@ -174,7 +174,7 @@ def _scores(
         apart[own] = discrimination_by_row(change[own], observed[own])
     values = {
         "response_error": list(map(error_ratio, change, observed, noise)),
-        "change_error": list(map(error_ratio, change, observed, np.zeros(len(change)))),
+        "change_error": list(map(error_ratio, change, observed, np.zeros((len(change), 1)))),
         "change_correlation": list(map(_pearson, change, observed)),
         "discrimination": apart,
     }

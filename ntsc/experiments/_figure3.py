@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from ntsc._cells import to_dense
+from ntsc._docs import documented
 from ntsc._errors import check_choice
 from ntsc._files import PathLike
 from ntsc._model.ntnet import NTNet
 from ntsc._network.options import Method
 from ntsc._settings import progress
-from ntsc.experiments._runs import Seeds, Store, method_list, seed_list
+from ntsc.experiments._runs import SHARED_PARAMETERS, ResultFolder, Seeds, method_list, seed_list
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,11 +24,13 @@ _METHODS: dict[str, Method] = {"ntnet_paper": "paper", "ntnet": "contextual"}
 _HIDDEN = (400, 200, 2)
 _STEPS = 1000
 _CENTRES = {"control": [(-1, -1), (-1, 1)], "treated": [(1, -1), (1, 1)]}
-_SPREAD, _CELLS = 0.2, 250
+_SPREAD = 0.2
+_CELLS = 250
 _GROUPS = ("source", "target", "transformed")
 _COORDINATES = ["x", "y", "neuron1", "neuron2"]
 
 
+@documented(**SHARED_PARAMETERS)
 def figure3(
     *, methods: Sequence[str] = ("ntnet_paper",), seeds: Seeds = 5, folder: PathLike | None = None
 ) -> pd.DataFrame:
@@ -36,16 +40,24 @@ def figure3(
     ----------
     methods
         ``ntnet_paper``, ``ntnet`` or both.
-    seeds, folder
-        As in `table2`.
+    {seeds}
+    {folder}
 
     Returns
     -------
     A row for each point and run, with columns ``method, seed, group, x, y, neuron1, neuron2``. The groups are
     ``source``, ``target`` and ``transformed``, the last in the order of the source points that it comes from.
     Neuron 1 is the one that separates source from target better.
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> points = ntsc.experiments.figure3(seeds=1)
+    >>> list(points["group"].unique())
+    ['source', 'target', 'transformed']
     """
-    names, store = method_list(methods), Store(folder)
+    names = method_list(methods)
+    store = ResultFolder(folder)
     for name in names:
         check_choice("method for Figure 3", name, _METHODS)
     points = _points()
@@ -59,13 +71,30 @@ def figure3(
 
 
 def plot_figure3(points: pd.DataFrame) -> "Figure":
-    """Draw the first run in a result of `figure3`: the data, each neuron's activations, and the transformed source."""
+    """Draw the first run in a result of `figure3`: the data, each neuron's activations, and the transformed source.
+
+    Parameters
+    ----------
+    points
+        The table that :func:`figure3` returns.
+
+    Returns
+    -------
+    A figure of four panels.
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> len(ntsc.experiments.plot_figure3(ntsc.experiments.figure3(seeds=1)).axes)
+    4
+    """
     from matplotlib import pyplot as plt
 
     _, run = next(iter(points.groupby(["method", "seed"], sort=False)))
     figure, (before, *neurons, after) = plt.subplots(1, 4, figsize=(12, 3), layout="constrained")
     for index, group in enumerate(_GROUPS):
-        own, style = run[run["group"] == group], {"color": f"C{index}", "label": group}
+        own = run[run["group"] == group]
+        style = {"color": f"C{index}", "label": group}
         for ax in {"source": [before], "target": [before, after], "transformed": [after]}[group]:
             ax.scatter(own["x"], own["y"], s=4, **style)
         for ax, name in zip(neurons, _COORDINATES[2:], strict=True):
@@ -92,4 +121,4 @@ def _run(points: AnnData, model: NTNet) -> list[list[float]]:
     codes = [model.encode(group) for group in groups]
     separation = np.abs(codes[0].mean(0) - codes[1].mean(0)) / np.concatenate(codes[:2]).std(0)
     neurons = np.concatenate(codes)[:, np.argsort(-separation)]
-    return np.hstack([np.concatenate([group.X for group in groups]), neurons]).tolist()
+    return np.hstack([np.concatenate([to_dense(group.X) for group in groups]), neurons]).tolist()

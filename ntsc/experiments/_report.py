@@ -32,7 +32,18 @@ _PUBLISHED = {
 
 
 def published() -> pd.DataFrame:
-    """Give Tables 2 and 3 as the paper prints them, in columns ``dataset, method, metric, mean, std``."""
+    """Give Tables 2 and 3 as the paper prints them.
+
+    Returns
+    -------
+    The columns ``dataset, method, metric, mean, std``.
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> ntsc.experiments.published().query("dataset == 'lupus' and method == 'scgen'")["mean"].item()
+    0.438
+    """
     rows = [
         (dataset, method, metric, float(mean), float(deviation))
         for metric, (table, datasets) in _PUBLISHED.items()
@@ -59,6 +70,13 @@ def summary(results: pd.DataFrame, metric: str | None = None, *, paper: bool = T
     Returns
     -------
     A table of text. The deviation is that of a sample, and is left out where there is one seed.
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> results = ntsc.experiments.table2(1, methods=["no_change", "pooled_shift"], seeds=1)
+    >>> ntsc.experiments.summary(results).shape
+    (2, 1)
     """
     if results.empty:
         raise ValueError("There are no results to summarise.")

@@ -13,17 +13,25 @@ import numpy as np
 import pandas as pd
 
 import ntsc
+from ntsc._cells import to_dense
 from ntsc._device import resolve_device
+from ntsc._errors import check_integer
+from ntsc._evaluation.methods import resolve_methods
 from ntsc._files import PathLike, atomic
 from ntsc._settings import progress
 from ntsc.baselines import Fold, Predictor, Rival
 from ntsc.experiments._tasks import Task
 from ntsc.metrics import Comparison, mmd
-from ntsc._evaluation.methods import resolve_methods
 
 Seeds: TypeAlias = int | Iterable[int]
 Scores: TypeAlias = dict[str, float]
 
+SHARED_PARAMETERS = {
+    "methods": "Names, as in :func:`ntsc.tl.evaluate`.",
+    "seeds": "How many seeds, or a list of them. They vary the training; the data stays the same.",
+    "folder": """Where to keep each result as it finishes. A later call reuses those for the same data, method,
+settings, seed, device and version of ntsc, and computes the rest.""",
+}
 _FIT_CELLS = 1000
 
 
@@ -37,15 +45,18 @@ def method_list(methods: Sequence[str]) -> list[str]:
 
 def seed_list(seeds: Seeds) -> list[int]:
     """Turn a number of seeds, or the seeds themselves, into a checked list."""
-    chosen = list(range(seeds)) if isinstance(seeds, int | np.integer) else seeds
-    chosen = list(dict.fromkeys(chosen)) if isinstance(chosen, Iterable) else []
-    if not chosen or not all(isinstance(seed, int | np.integer) and seed >= 0 for seed in chosen):
-        raise ValueError(f"seeds must be a count above 0, or a list of whole numbers from 0 up; got {seeds!r}.")
-    return [int(seed) for seed in chosen]
+    if not isinstance(seeds, Iterable):
+        return list(range(check_integer("seeds", seeds, 1)))
+    chosen = [check_integer("Each of the seeds", seed, 0) for seed in dict.fromkeys(seeds)]
+    check_integer("The number of seeds", len(chosen), 1)
+    return chosen
 
 
-class Store:
-    """A folder of results, each in a file named after all that went into it. Without a folder, nothing is kept."""
+class ResultFolder:
+    """A folder of results, each in a file named after all that went into it. Without a folder, nothing is kept.
+
+    The manual promises that an interrupted run resumes, and that no pickle is loaded, as `joblib.Memory` would.
+    """
 
     def __init__(self, folder: PathLike | None) -> None:
         self._folder = None if folder is None else Path(folder).expanduser()
@@ -73,7 +84,9 @@ class Runs:
 
     def __init__(self, methods: Sequence[str], seeds: Seeds, folder: PathLike | None, device: str) -> None:
         self._predictors = resolve_methods(method_list(methods))
-        self._seeds, self._store, self._device = seed_list(seeds), Store(folder), str(resolve_device(device))
+        self._seeds = seed_list(seeds)
+        self._store = ResultFolder(folder)
+        self._device = str(resolve_device(device))
 
     def table(self, tasks: Sequence[Task]) -> pd.DataFrame:
         """Give the tidy table of all scores."""
@@ -101,7 +114,7 @@ def _fingerprint(task: Task) -> str:
 
 def _run(task: Task, predictor: Predictor, fold: Fold) -> Scores:
     if not isinstance(predictor, Rival):
-        return _score(task, np.asarray(predictor(fold)), fold.device)
+        return _score(task, to_dense(predictor(fold)), fold.device)
     predicted, source = predictor.transform(fold)
     return _score(task, predicted, fold.device) | {"in_sample_gap": _in_sample_gap(source, fold)}
 
@@ -119,7 +132,6 @@ def _in_sample_gap(transformed: np.ndarray, fold: Fold) -> float:
     rng = np.random.default_rng(0)
     rows = rng.permutation(len(transformed))[:_FIT_CELLS]
     target = fold.x[rng.permutation(np.flatnonzero(fold.treated))[:_FIT_CELLS]]
-    before, after = (
-        mmd(x[rows], target, device=fold.device) for x in (fold.x[~fold.treated & ~fold.query], transformed)
-    )
+    before = mmd(fold.x[~fold.treated & ~fold.query][rows], target, device=fold.device)
+    after = mmd(transformed[rows], target, device=fold.device)
     return after / before if before > 0 else float("nan")

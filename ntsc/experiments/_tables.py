@@ -5,16 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from anndata import AnnData, read_h5ad
 
 import ntsc
-from ntsc._errors import unknown
+from ntsc._docs import documented
+from ntsc._errors import check_integer, unknown
 from ntsc._files import PathLike
+from ntsc._threads import threads_for_blocks
 from ntsc.baselines import RIVALS, SIMPLE_BASELINES
 from ntsc.datasets._artificial import artificial
-from ntsc.experiments._runs import Runs, Seeds
+from ntsc.experiments._runs import SHARED_PARAMETERS, Runs, Seeds
 from ntsc.experiments._tasks import Split, Task, make_task
 
 METHODS = ("ntnet", "ntnet_paper", *RIVALS, *SIMPLE_BASELINES)
@@ -31,6 +32,8 @@ _LOADERS = {
 _PUBLIC = ("lupus", "mouse", "tcell")
 
 
+@documented(**SHARED_PARAMETERS)
+@threads_for_blocks()
 def table2(
     datasets: int | Iterable[int] = range(1, 9),
     *,
@@ -45,27 +48,30 @@ def table2(
     ----------
     datasets
         Which of `ntsc.datasets.artificial` (1) to (8).
-    methods
-        Names, as in `ntsc.tl.evaluate`.
-    seeds
-        How many seeds, or a list of them. They vary the training; the data stays the same.
-    folder
-        Where to keep each result as it finishes. A later call reuses those for the same data, method, settings,
-        seed, device and version of ntsc, and computes the rest.
-    device
-        Where to train.
+    {methods}
+    {seeds}
+    {folder}
+    {device}
 
     Returns
     -------
     Columns ``dataset, method, seed, metric, value``. The metrics are ``mse``; the same for the Gaussians that the
     sources have and lack, ``mse_seen`` and ``mse_unseen``; and for rivals ``in_sample_gap``, the share of the MMD
     between in-sample source and target that their transformation leaves.
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> list(ntsc.experiments.table2(1, methods=["no_change"], seeds=1)["metric"])
+    ['mse', 'mse_seen', 'mse_unseen']
     """
     runs = Runs(methods, seeds, folder, device)
     numbers = dict.fromkeys(datasets) if isinstance(datasets, Iterable) else [datasets]
     return runs.table([_artificial_task(n) for n in numbers])
 
 
+@documented(**SHARED_PARAMETERS)
+@threads_for_blocks()
 def table3(
     data: Mapping[str, Any] | None = None,
     *,
@@ -87,23 +93,33 @@ def table3(
           or ``dengue``. None in place of the path downloads one of the first three, which are the default.
         - an AnnData from a loader of `ntsc.datasets`, which records the split.
         - a pair of an AnnData or ``.h5ad`` path, and a `Split`.
-    methods, seeds, folder, device
-        As in `table2`.
+    {methods}
+    {seeds}
+    {folder}
     n_genes
         Give all methods this many genes, those of highest variance outside the held-out cells. None keeps all.
         Counts are log-normalised first.
     max_cells
         Draw at most this many cells from each arm of the pooled sources and of the pooled query. None keeps all.
+    {device}
 
     Returns
     -------
     Columns ``dataset, method, seed, metric, value``. The metrics are ``mmd``, the authors' ``mmd_ntnet`` and
     ``change_error``, all on the pooled query populations, and for rivals ``in_sample_gap`` as in `table2`.
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> split = ntsc.experiments.Split("cell_type", "treated", sources=["type0", "type1"], query=["type2"])
+    >>> data = {"toy": (ntsc.datasets.toy(600, 100), split)}
+    >>> list(ntsc.experiments.table3(data, methods=["pooled_shift"], seeds=1)["metric"])
+    ['mmd', 'mmd_ntnet', 'change_error']
     """
     runs = Runs(methods, seeds, folder, device)
     for name, value in (("n_genes", n_genes), ("max_cells", max_cells)):
-        if value is not None and not (isinstance(value, int | np.integer) and value >= 2):
-            raise ValueError(f"{name} must be a whole number from 2 up, or None for all; got {value!r}.")
+        if value is not None:
+            check_integer(name, value, 2)
     data = dict.fromkeys(_PUBLIC) if data is None else data
     if not isinstance(data, Mapping):
         raise TypeError("data must map each column's name to its data, as in table3({'lupus': adata}).")

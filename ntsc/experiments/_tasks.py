@@ -1,21 +1,36 @@
 """From an AnnData and a split to what the methods may see, and what they are scored against."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy.sparse as sp
 from anndata import AnnData
 
+from ntsc._cells import moments, to_dense
+from ntsc._design.arms import Choice, Design
+from ntsc._design.labels import as_labels, check_labels
+from ntsc._design.splits import ArmSplit
+from ntsc._design.strata import Columns, Strata
+from ntsc._design.treatment import Treatment
+from ntsc._design.wanted import choose_labels
 from ntsc._errors import check_choice
-from ntsc._keys import DEFAULT_MASK
+from ntsc._evaluation.predicting import as_fold
+from ntsc._evaluation.study import keeping
+from ntsc._reading.inputs import read_inputs
+from ntsc._reading.reader import MatrixChoice, MatrixSource
 from ntsc.baselines import Fold
-from ntsc.data.scale import decide_scale
 
 
 @dataclass(frozen=True)
 class Split:
-    """Which cells of a data set are in sample, and which are to be predicted."""
+    """Which cells of a data set are in sample, and which are to be predicted.
+
+    Examples
+    --------
+    >>> import ntsc
+    >>> ntsc.experiments.Split("cell_type", "treated", sources=["type0", "type1"], query=["type2"]).control
+    'control'
+    """
 
     population_key: str
     """The column of ``obs`` that names the populations."""
@@ -30,7 +45,26 @@ class Split:
 
     @classmethod
     def of(cls, adata: AnnData) -> "Split":
-        """Read the split that a loader of `ntsc.datasets` has recorded."""
+        """Read the split that a loader of `ntsc.datasets` has recorded.
+
+        Parameters
+        ----------
+        adata
+            Cells with ``uns["dataset"]["split"]``.
+
+        Returns
+        -------
+        The paper's split of that data.
+
+        Examples
+        --------
+        >>> import ntsc
+        >>> adata = ntsc.datasets.toy(200, 100)
+        >>> split = {"population_key": "cell_type", "treated": "treated", "sources": ["type0"], "query": ["type1"]}
+        >>> adata.uns["dataset"] = {"split": split}
+        >>> ntsc.experiments.Split.of(adata).query
+        ['type1']
+        """
         stored = adata.uns.get("dataset", {}).get("split")
         if not stored:
             raise ValueError(
@@ -56,65 +90,49 @@ class Task:
 
 def make_task(name: str, adata: AnnData, split: Split, *, n_genes: int | None, max_cells: int | None) -> Task:
     """Select cells, scale and genes. The held-out cells have no say in any of them."""
-    *seen, held_out = (_at_most(rows, max_cells) for rows in _four_sets(adata, split))
+    design, arms = _arms_of(adata, split)
+    sources = arms.visible & ~arms.edited
+    pools = (sources & design.is_control, sources & ~design.is_control, arms.edited, arms.held_out)
+    *seen, held_out = (_at_most(design.rows(pool), max_cells) for pool in pools)
     rows = np.sort(np.concatenate(seen))
-    visible, observed = _values(adata, rows), _values(adata, held_out)
-    modelled = adata.var[DEFAULT_MASK].to_numpy(bool) if DEFAULT_MASK in adata.var else np.ones(adata.n_vars, bool)
-    scale = decide_scale(sp.csr_matrix(visible, dtype=np.float32), modelled, "auto", f"the X of {name!r}").kind
-    if scale == "counts":
-        depth = float(np.median(visible.sum(1)))
-        visible, observed, scale = _log_normalised(visible, depth), _log_normalised(observed, depth), "log1p"
+    source = MatrixSource.of(adata, MatrixChoice())
+    keys = design.strata.cell_keys(adata, 0)
+    design = keeping(design, rows)
+    every = np.ones(len(design.arms), dtype=bool)
+    inputs = read_inputs(source, design, keys, every, ~every, lambda _: np.zeros(len(every), dtype=int))
 
-    genes = np.flatnonzero(modelled)
-    variances = (visible.power(2).mean(0) - visible.mean(0) ** 2)[genes]
-    genes = np.sort(genes[np.argsort(-variances, kind="stable")[:n_genes]])
-
-    x = visible[:, genes].toarray().astype(np.float32)
-    x.flags.writeable = False
-    population = adata.obs[split.population_key].iloc[rows].to_numpy(str)
-    fold = Fold(
-        x,
-        treated=np.isin(rows, seen[1]),
-        population=population,
-        query=np.isin(rows, seen[2]),
-        genes=adata.var_names[genes].to_numpy(str),
-        scale=scale,
-    )
-    return Task(name, fold, observed[:, genes].toarray().astype(np.float32))
+    visible = inputs.reader.take(rows)
+    columns = inputs.reader.feature_sets[0].columns
+    genes = np.lexsort((columns, -moments(visible.x)[1]))[:n_genes]
+    genes = genes[np.argsort(columns[genes])]
+    asked = np.flatnonzero(arms.query.covers(design.arms))
+    fold = as_fold(inputs, 0, visible.genes(genes), design.arm_of_cell[rows], asked)
+    fold = replace(fold, genes=source.genes[columns[genes]])
+    return Task(name, fold, to_dense(inputs.reader.take(held_out).genes(genes).x))
 
 
-def _four_sets(adata: AnnData, split: Split) -> list[np.ndarray]:
-    """Give the rows of the sources' controls and treated cells, then those of the query."""
+def _arms_of(adata: AnnData, split: Split) -> tuple[Design, ArmSplit]:
     for key in ("condition", split.population_key):
         check_choice("column of obs", key, adata.obs.columns)
-    condition, population = (adata.obs[key].to_numpy(str) for key in ("condition", split.population_key))
-    sources, query = (np.atleast_1d(labels).astype(str).tolist() for labels in (split.sources, split.query))
+    sources = as_labels(split.sources)
+    query = as_labels(split.query)
     if not sources or not query or set(sources) & set(query) or split.control == split.treated:
         raise ValueError(f"A split needs sources, a query apart from them, and two different conditions; got {split}.")
-    for label in (split.control, split.treated):
-        check_choice("condition", label, np.unique(condition).tolist())
-    for label in sources + query:
-        check_choice("population", label, np.unique(population).tolist())
-        for arm in (split.control, split.treated):
-            if np.sum((population == label) & (condition == arm)) < 2:
-                raise ValueError(f"Population {label!r} has fewer than two {arm!r} cells. Leave it out of the split.")
-    return [
-        np.flatnonzero(np.isin(population, labels) & (condition == arm))
-        for labels in (sources, query)
-        for arm in (split.control, split.treated)
-    ]
+    strata = Strata.read(adata, Columns.of("condition", split.population_key, split.control))
+    (label,) = choose_labels(split.treated, strata.treatments())
+    check_labels("population", sources + query, strata.table["population"])
+    design = Design.of(strata, paired=False)
+    treatment = Treatment.of(label)
+    arms = ArmSplit.of(
+        design, treatment, Choice(tuple(query)), sources=Choice(tuple(sources)), use_other_treatments=False
+    )
+    is_treated = (design.arms["treatment"] == treatment).to_numpy()
+    for condition, own in ((split.control, design.is_control), (split.treated, is_treated)):
+        large = set(design.arms["population"][own & (design.arms["n_cells"] >= 2)])
+        for small in (each for each in sources + query if each not in large):
+            raise ValueError(f"Population {small!r} has fewer than two {condition!r} cells. Leave it out of the split.")
+    return design, replace(arms, visible=arms.visible & (design.is_control | is_treated))
 
 
 def _at_most(rows: np.ndarray, count: int | None) -> np.ndarray:
     return np.sort(np.random.default_rng(0).permutation(rows)[:count])
-
-
-def _values(adata: AnnData, rows: np.ndarray) -> sp.csr_array:
-    values = sp.csr_array(adata.X[rows], dtype=np.float64)
-    if not np.isfinite(values.data).all():
-        raise ValueError("X holds NaN or infinite values. Leave out those cells or genes.")
-    return values
-
-
-def _log_normalised(counts: sp.csr_array, depth: float) -> sp.csr_array:
-    return (sp.diags_array(depth / counts.sum(1).clip(1)) @ counts).log1p()
