@@ -14,7 +14,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
 from threading import Lock
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 
 import scipy.linalg  # noqa: F401  Loads scipy's BLAS, so that it is found along with numpy's.
 import torch
@@ -24,7 +24,6 @@ from ntsc._torch_defaults import torch_defaults
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Runner: TypeAlias = Callable[[Sequence[Callable[[], None]]], None]
 
 MOST_WORKERS = 8
 
@@ -90,25 +89,6 @@ def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> Itera
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
-
-
-def in_turn(calls: Sequence[Callable[[], None]]) -> None:
-    for call in calls:
-        call()
-
-
-@contextmanager
-def second_thread() -> Iterator[Runner]:
-    """Like `in_turn`, with all but the first call in a thread that is kept, for calls too short to start one for."""
-
-    def run(calls: Sequence[Callable[[], None]]) -> None:
-        others = [pool.submit(_own_settings()(call)) for call in calls[1:]]
-        calls[0]()
-        for other in others:
-            other.result()
-
-    with _pool(1) as pool:
-        yield run if workers() > 1 else in_turn
 
 
 def _pool(count: int) -> ThreadPoolExecutor:

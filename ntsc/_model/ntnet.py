@@ -409,9 +409,7 @@ class NTNet:
         part = fitted.parts[0]
         pairs = fitted.pairs[fitted.pairs["condition"].isin(labels)].reset_index(drop=True)
         effects = measure(pairs, part.statistics, part.features.modality, fitted.rows, self.tuning.measuring).effects
-        table = synergy(effects, chosen[:-1], chosen[-1])
-        table = table.assign(treatment=labels[-1])
-        return table if table["sample"].any() else table.drop(columns="sample")
+        return synergy(effects, chosen[:-1], chosen[-1]).assign(treatment=labels[-1])
 
     @documented(**FOR_NEW_DATA)
     @threads_for_blocks()

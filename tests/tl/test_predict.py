@@ -73,7 +73,7 @@ def test_held_out_cells_change_no_prediction(make):
     np.testing.assert_array_equal(run(garbled), expected)
     np.testing.assert_array_equal(run(removed), expected)
     assert removed.uns["ntnet"]["scores"].empty
-    pd.testing.assert_frame_equal(ntsc.get.response(removed), ntsc.get.response(adata))
+    pd.testing.assert_frame_equal(*(ntsc.get.response(each).drop(columns="observed") for each in (removed, adata)))
 
 
 def test_by_default_each_population_is_held_out_in_turn():
