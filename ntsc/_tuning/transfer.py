@@ -100,7 +100,7 @@ class TransferTuning:
     """Controls look treated once they have gone this share of the way, and farther than left-out sources."""
     fewest_groups: int = 3
     """Independent sources needed before their errors say anything about a query's."""
-    good_error: float = 0.45
+    good_error: float = 0.4
     """The expected error up to which most of the change is caught."""
     poor_error: float = 0.8
     """The expected error from which no change would do almost as well."""
