@@ -92,14 +92,25 @@ class Induction:
         return step
 
     def __call__(self, cells: Cells, depth: np.ndarray, variation: Variation) -> tuple[Matrix, np.ndarray]:
-        """The new values where molecules are gained, among all genes, and the worth that each cell has gained."""
+        """The new values where molecules are gained, among all genes, and the worth gained, as cells by `genes`."""
         values = cells.x[:, self.genes].toarray()
         draws = self._draws(cells, values, variation)
         gained = np.floor(depth[:, None] * self._rates(draws) + draws.rounding)
         molecules = Molecules.of(values, cells.unit[:, None])
         edited = to_csr(molecules.changed_by(gained, self.library) * (gained > 0))
         matrix = sp.csr_matrix((edited.data, self.genes[edited.indices], edited.indptr), shape=cells.x.shape)
-        return matrix, (gained * molecules.worth).sum(1)
+        return matrix, gained * molecules.worth
+
+    def lessened(self, gains: np.ndarray, by: float) -> "Induction":
+        """Take `by` off the sum of the genes' `gains`, mostly from the largest, whose logarithms that changes least."""
+        weights = gains / gains.max()
+        cut = 0.0
+        for _ in range(4):
+            left = gains * np.exp(-cut * weights)
+            cut += float((left.sum() - gains.sum() + by) / (left @ weights))
+        return replace(
+            self, strength=self.strength - cut * weights, saturation=self.saturation * np.exp(-cut * weights)
+        )
 
     def _draws(self, cells: Cells, values: np.ndarray, variation: Variation) -> InductionDraws:
         bursts = uniform(short_keys(cells.key, BURSTING)[:, None], self.feature_keys)
@@ -128,6 +139,10 @@ def _variance(goal: Goal, genes: np.ndarray, values: np.ndarray, mean: np.ndarra
     if goal.sources is None:
         return values.var(0) + mean
     source_mean = goal.sources.mean_after[genes]
-    level = goal.sources.square_after[genes] / source_mean.clip(min=TINY)
-    level = level + (1 - tuning.responders) * (goal.arm_mean[genes] - source_mean)
+    within = goal.sources.variance_after[genes]
+    square = np.square(source_mean) + within
+    square = square + tuning.source_spread * (goal.sources.square_after[genes] - square)
+    # Where some source cells do not respond, a weaker response is one of fewer cells; elsewhere it is less in each.
+    by_number = (tuning.responders * within / square.clip(min=TINY)).clip(max=1)
+    level = square / source_mean.clip(min=TINY) + (1 - by_number) * (goal.arm_mean[genes] - source_mean)
     return np.maximum(mean * (level - mean), 0.5 * goal.sources.variance_after[genes].clip(max=mean)).astype(np.float32)

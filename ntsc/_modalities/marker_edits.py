@@ -106,6 +106,11 @@ def _reshaping(own: np.ndarray, goal: Goal, tuning: DrawingTuning) -> np.ndarray
     signal = np.square(by_rank).mean(0)
     shift *= signal / (signal + np.square(weights) @ noise + disagreement + TINY)
 
+    # A weaker response changes the shape less. Where the sources' mean hardly moves, it says nothing of that.
+    slight = 0.1 * by_rank.var(0) + 4 * np.square(weights) @ noise + TINY
+    strength = ((goal.mean - goal.start) * by_rank.mean(0) + slight) / (np.square(by_rank.mean(0)) + slight)
+    shift *= (strength / tuning.weak_response).clip(0, 1)
+
     # A marker that responds strongly forgets where it started.
     response = (shares @ (np.square(shifts).mean(1) - 3 * noise)).clip(min=0)
     responsive = response / (response + 0.2 * shares @ (noise * sources.sizes[:, None]) + TINY)

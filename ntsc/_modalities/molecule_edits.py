@@ -33,18 +33,7 @@ class MoleculeEditing(Editing):
         induction = Induction.solve(goal, depth, self.library, tuning)
         resampling = Resampling.solve(goal, depth, self.library, induction.genes, tuning)
         step = MoleculeStep(self, usual_depth, induction, resampling)
-        cells = goal.sample[:BALANCING_CELLS]
-        totals = _totals(cells.x)
-        filled = totals[totals > 0]
-        # Cells that were not brought to one total over these very genes have no total to keep.
-        if not (tuning.keep_depth and len(filled) > 1 and np.ptp(filled) < 0.01 * filled.max()):
-            return step
-        variation = Variation(goal.variation.position[: len(cells)], goal.variation.move[: len(cells)])
-        _, gained = induction(cells, depth[: len(cells)], variation)
-        surplus = _totals(step(cells, variation)).sum() - totals.sum()
-        tolerated = tuning.depth_tolerance * totals.sum()
-        surplus -= surplus.clip(-tolerated, tolerated)
-        return replace(step, total=float(filled.mean()), room=float(gained.sum() - surplus) / len(filled))
+        return _keeping_totals(step, goal, tuning) if tuning.keep_depth else step
 
 
 @dataclass(frozen=True)
@@ -62,10 +51,29 @@ class MoleculeStep:
     def __call__(self, cells: Cells, variation: Variation) -> Matrix:
         depth = self.editing.depth(cells) / self.usual_depth
         induced, gained = self.induction(cells, depth, variation)
-        surplus = ((gained - self.room) / self.total).clip(-MOST_SURPLUS, MOST_SURPLUS)
+        surplus = ((gained.sum(1) - self.room) / self.total).clip(-MOST_SURPLUS, MOST_SURPLUS)
         return self.resampling.stored(cells, surplus).maximum(
             induced.maximum(self.resampling.first_molecules(cells, depth))
         )
+
+
+def _keeping_totals(step: MoleculeStep, goal: Goal, tuning: DrawingTuning) -> MoleculeStep:
+    """The same step, with room made for its gains."""
+    cells = goal.sample[:BALANCING_CELLS]
+    totals = _totals(cells.x)
+    filled = totals[totals > 0]
+    # Cells that were not brought to one total over these very genes have no total to keep.
+    if len(filled) < 2 or np.ptp(filled) > 0.01 * filled.max():
+        return step
+    variation = Variation(goal.variation.position[: len(cells)], goal.variation.move[: len(cells)])
+    gains = step.induction(cells, step.editing.depth(cells) / step.usual_depth, variation)[1].sum(0)
+    surplus = _totals(step(cells, variation)).sum() - totals.sum()
+    tolerated = tuning.depth_tolerance * totals.sum()
+    surplus -= surplus.clip(-tolerated, tolerated)
+    overshoot = min(tuning.overshoot * surplus, gains.sum() / 2)
+    if overshoot > 0:
+        step = replace(step, induction=step.induction.lessened(gains, overshoot))
+    return replace(step, total=float(filled.mean()), room=float(gains.sum() - surplus) / len(filled))
 
 
 def _totals(x: Matrix) -> np.ndarray:

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass, replace
 
+
 import numpy as np
 import scipy.sparse as sp
 import torch
 
 from ntsc._cells import Cells
+from ntsc._network.base import rows_by_label
+from ntsc._network.components import column_means
 from ntsc._network.network import Network
 from ntsc._network.parts import Parts
 from ntsc._network.states import Mixture, leading_directions
@@ -54,10 +57,8 @@ class Likeness:
         rows = np.flatnonzero(np.isin(parts.arm, arms))
         return cls(parts.centre[rows], tuning.unfamiliar_distance * parts.reach[rows], parts.state[rows])
 
-    def of_group(self, cells: Cells, mean: np.ndarray, network: Network | None) -> "Likeness":
+    def of_group(self, cells: Cells, mean: np.ndarray, network: Network) -> "Likeness":
         """Count against each of `cells` how far their `mean` lies outside the components."""
-        if network is None:
-            return self
         x = cells.x
         deviation = (mean - network.centre.cpu().numpy()).astype(np.float64)
         outside = deviation @ deviation - np.square(deviation @ network.loadings).sum()
@@ -71,6 +72,35 @@ class Likeness:
             return np.zeros(len(scores), dtype=np.intp)
         distances = squared_distances(scores, self.centres)
         return np.where((distances <= self.limits).any(1), self.states[distances.argmin(1)], -1)
+
+
+@dataclass(frozen=True)
+class CellGroup:
+    """The cells of a query's sample that are in one state."""
+
+    cells: Cells
+    scores: np.ndarray
+    mean: np.ndarray
+    likeness: Likeness
+    states: np.ndarray
+    """The state of the sources that each cell is like."""
+
+
+def group_cells(
+    sample: Cells, scores: np.ndarray, grouping: Grouping, likeness: Likeness, network: Network | None
+) -> tuple[Grouping, list[CellGroup]]:
+    """Sort `sample` into groups, joining those that are mostly like the same state, since they respond alike."""
+    groups = []
+    for _, rows in rows_by_label(grouping(scores)):
+        cells = sample if len(rows) == len(sample) else sample[rows]
+        mean = column_means(cells.x)
+        own = likeness if network is None else likeness.of_group(cells, mean, network)
+        groups.append(CellGroup(cells, scores[rows], mean, own, own(scores[rows])))
+    usual = np.array([np.bincount(group.states + 1).argmax() - 1 for group in groups])
+    labels, joined = np.unique(np.where(usual < 0, -1 - np.arange(len(usual)), usual), return_inverse=True)
+    if len(labels) == len(groups):
+        return grouping, groups
+    return group_cells(sample, scores, Grouping(grouping.centres, joined[grouping.group_of_cluster]), likeness, network)
 
 
 def squared_distances(scores: np.ndarray, centres: np.ndarray) -> np.ndarray:

@@ -59,8 +59,8 @@ class Pairs:
         return values @ (self.source[:, None] == self.source)
 
 
-def match(pairs: Pairs, states: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Each group's weights on the pairs, and how its shift differs from the sources' mean shift.
+def match(pairs: Pairs, states: list[np.ndarray], tuning: DrawingTuning) -> tuple[np.ndarray, ...]:
+    """Each group's weights on the pairs; how its shift differs from the query's; and the query's from the sources'.
 
     `states` holds the sources' state that each cell of each group is like, or -1. Within a source, a group follows the
     states that it shares with it. Between sources, the weights only tell the groups apart: their mean is the
@@ -69,9 +69,8 @@ def match(pairs: Pairs, states: list[np.ndarray]) -> tuple[np.ndarray, np.ndarra
     sizes = np.array([len(each) for each in states])
     shares = sizes / sizes.sum()
     own = np.array([(each[:, None] == pairs.before.state).mean(0) for each in states])
+    within = own + (1 - pairs.within_sources(own)) * pairs.share
     stranger = STRANGER + np.array([[(each < 0).mean()] for each in states])
-    within = own + stranger * pairs.share
-    within /= pairs.within_sources(within)
     overlap = pairs.within_sources(own * pairs.share) + stranger
     weights = pairs.weight * within * overlap / (shares @ overlap)
     weights *= (pairs.weight @ pairs.share) / weights.sum(1, keepdims=True).clip(min=1e-30)
@@ -84,11 +83,21 @@ def match(pairs: Pairs, states: list[np.ndarray]) -> tuple[np.ndarray, np.ndarra
     is_mixture = pairs.within_sources(np.ones_like(pairs.share)) > 1
     correction_noise = (np.square(mean_weights - as_sources) + np.square(as_sources) * is_mixture) @ noise
     contrasts = weights - shares @ weights
-    deviations = _shrunk(contrasts @ pairs.shift, np.square(contrasts) @ noise)
-    return weights, deviations - shares @ deviations + _shrunk(correction, correction_noise)
+    deviations = _shrunk(contrasts @ pairs.shift, tuning.caution * np.square(contrasts) @ noise)
+    correction = _shrunk(correction, tuning.caution * correction_noise) * is_mixture.any()
+    return weights, (deviations - shares @ deviations).astype(np.float32), correction.astype(np.float32)
 
 
 def _shrunk(values: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """Keep the share of each vector that its noise does not explain."""
     energy = np.square(values).sum(-1, keepdims=True)
     return values * (1 - noise.sum(-1, keepdims=True) / (energy + 1e-30)).clip(min=0)
+
+
+def strength(change: np.ndarray, pairs: Pairs, weights: np.ndarray, tuning: DrawingTuning) -> float:
+    """How much of the sources' change of shape a group takes, given the `change` of its mean score."""
+    shift = weights @ pairs.shift
+    spread = np.trace(pairs.before.covariance, axis1=1, axis2=2)
+    # Where the sources' mean hardly moves, it says nothing of the strength.
+    slight = 4 * (np.square(weights) / pairs.size) @ spread + 1e-30
+    return float(np.clip((change @ shift + slight) / (shift @ shift + slight) / tuning.weak_response, 0, 1))

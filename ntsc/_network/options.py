@@ -13,7 +13,7 @@ Seed: TypeAlias = int | np.random.Generator | None
 
 DEFAULTS: dict[str, dict[str, Any]] = {
     "contextual": {
-        "hidden": (128, 32),
+        "hidden": (128, 100),
         "n_components": 32,
         "steps": 100,
         "batch_size": 128,

@@ -8,10 +8,9 @@ import numpy as np
 from ntsc._cells import Cells, Matrix, stack
 from ntsc._modalities.steps import Editing, Goal, SourceMoments, SourceProfiles, Step, Variation
 from ntsc._network.base import Drawing, Edit, rows_by_label
-from ntsc._network.components import column_means
 from ntsc._network.control_noise import control_noise
-from ntsc._network.grouping import Grouping, Likeness
-from ntsc._network.matching import Pairs, match
+from ntsc._network.grouping import CellGroup, Grouping, Likeness, group_cells
+from ntsc._network.matching import Pairs, match, strength
 from ntsc._network.moves import Moves, decoded_edit
 from ntsc._network.requests import ArmMoments, EditRequest
 from ntsc._quantiles import BIN_CENTRES, QuantileMap, quantiles
@@ -42,57 +41,45 @@ class StatewiseDrawing(Drawing):
     levels = BIN_CENTRES
 
     def plan(self, request: EditRequest, moments: ArmMoments, editing: Editing, feature_keys: np.ndarray) -> Edit:
-        sample = request.sample
-        scores = self._scores(sample)
-        pairs = Pairs.of(request, self.parts, self.tuning)
-        uses_network = self.tuning.network and len(pairs.source) > 0
+        tuning = self.tuning
+        scores = self._scores(request.sample)
+        pairs = Pairs.of(request, self.parts, tuning)
         grouping = Grouping.single(scores)
-        if uses_network and self.tuning.statewise:
-            grouping = Grouping.fit(scores, self.tuning.states)
-        members = [rows for _, rows in rows_by_label(grouping(scores))]
-        samples = [sample] if len(members) == 1 else [sample[rows] for rows in members]
-        starts = np.stack([column_means(cells.x) for cells in samples])
-        shares = np.array([len(rows) / len(sample) for rows in members])
+        if tuning.network and tuning.statewise and len(pairs.source):
+            grouping = Grouping.fit(scores, tuning.states)
+        likeness = Likeness.to(request.before, self.parts, tuning)
+        grouping, groups = group_cells(request.sample, scores, grouping, likeness, self.network)
+        shares = np.array([len(group.cells) / len(scores) for group in groups], dtype=np.float32)
+        weights, deviations, correction = match(pairs, [group.states for group in groups], tuning)
 
-        likeness = Likeness.to(request.before, self.parts, self.tuning)
-        likenesses = [likeness.of_group(*group, self.network) for group in zip(samples, starts, strict=True)]
-        states = [each(scores[rows]) for each, rows in zip(likenesses, members, strict=True)]
-        weights, deviations = match(pairs, states)
         loadings = np.zeros((len(request.mean), 0), dtype=np.float32) if self.network is None else self.network.loadings
-        changes = request.change + deviations.astype(np.float32) @ loadings.T
-        if len(members) == 1:
-            starts = request.mean[None]
-        noise = self.tuning.noise_removal * control_noise(request, moments, self.tuning)
+        change = request.change
+        if correction.any():
+            change = (request.mean + change + loadings @ correction).clip(editing.floor, editing.ceiling) - request.mean
+        changes = change + deviations @ loadings.T
+        starts = request.mean[None] if len(groups) == 1 else np.stack([group.mean for group in groups])
+        noise = tuning.noise_removal * control_noise(request, moments, tuning)
         means = _bounded(starts + changes - noise, shares, editing)
 
-        sources = _source_moments(request, moments, self.tuning.most_sources)
-        groups = []
-        for group, cells in enumerate(samples):
-            moves = None
-            variation = _no_variation(len(cells))
-            if uses_network:
-                own = scores[members[group]]
-                moves, variation = Moves.solve(own, cells.key, self.trained, pairs, weights[group], self.tuning)
+        sources = _source_moments(request, moments, tuning.most_sources)
+        edits = []
+        for index, group in enumerate(groups):
+            moves, variation = self._moves(group, changes[index] @ loadings, pairs, weights[index])
             goal = Goal(
-                sample=cells,
+                sample=group.cells,
                 variation=variation,
-                sampled_share=min(len(sample) / request.size, 1),
-                start=starts[group],
-                mean=means[group],
+                sampled_share=min(len(scores) / request.size, 1),
+                start=starts[index],
+                mean=means[index],
                 arm_mean=shares @ means,
                 sources=sources,
-                profiles=SourceProfiles(pairs.before.profile, pairs.after.profile, weights[group], pairs.size),
+                profiles=SourceProfiles(pairs.before.profile, pairs.after.profile, weights[index], pairs.size),
                 loadings=loadings[:, : variation.move.shape[1]],
                 feature_keys=feature_keys,
             )
-            groups.append(GroupEdit(likenesses[group], moves, editing.solve(goal, self.tuning)))
-
-        change = request.change
-        if (shares @ deviations).round(9).any():
-            change = (request.mean + shares @ changes).clip(editing.floor, editing.ceiling) - request.mean
+            edits.append(GroupEdit(group.likeness, moves, editing.solve(goal, tuning)))
         neurons = self._neurons(request, moments, scores)
-        correction = (change - request.change).astype(np.float32)
-        return Edit(request.change + correction, np.square(correction), neurons, StatewiseRecipe(grouping, groups))
+        return Edit(change, np.square(change - request.change), neurons, StatewiseRecipe(grouping, edits))
 
     def apply(self, edits: Mapping[int, Edit], cells: Cells, edit_of_cell: np.ndarray) -> tuple[Matrix, np.ndarray]:
         unfamiliar = np.zeros(len(cells), dtype=bool)
@@ -118,6 +105,14 @@ class StatewiseDrawing(Drawing):
 
     def _scores(self, cells: Cells) -> np.ndarray:
         return np.zeros((len(cells), 0), dtype=np.float32) if self.network is None else self.network.project(cells.x)
+
+    def _moves(
+        self, group: CellGroup, change: np.ndarray, pairs: Pairs, weights: np.ndarray
+    ) -> tuple[Moves | None, Variation]:
+        if not (self.tuning.network and weights.any()):
+            return None, _no_variation(len(group.cells))
+        weights = weights * strength(change, pairs, weights, self.tuning)
+        return Moves.solve(group.scores, group.cells.key, self.trained, pairs, weights, self.tuning)
 
     def _moved(self, scores: np.ndarray, keys: np.ndarray, groups: list[tuple[np.ndarray, Moves]]) -> np.ndarray:
         """Each cell's scores under the treatment. All groups pass through the network together."""

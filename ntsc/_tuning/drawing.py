@@ -37,6 +37,10 @@ class DrawingTuning:
     """Off, a mixture responds as one population."""
     states: StateTuning = StateTuning(most_clusters=12, rounds=8, separation=4.0)
     """Within a labelled population only clear states are told apart, and every arm pays for the rounds."""
+    weak_response: float = 0.4
+    """Below this share of the sources' change of mean, a query takes less of their change of shape too."""
+    caution: float = 2.0
+    """A difference between states counts as far as it exceeds this multiple of its noise, so seldom under a sham."""
     neuron_maps: float = 1.0
     """The share of the neuron maps' decoded edit that a cell takes."""
     covariation: float = 1.0
@@ -65,11 +69,11 @@ class DrawingTuning:
     """The negative binomial's size: each molecule that a cell has of a gene adds 1/size to its gains."""
     own_level: float = 0.3
     """How far a cell that already has more of an induced gene also gains more of it."""
-    steering: float = 0.5
+    steering: float = 1.0
     """How far the network's expectation of a cell steers the induced genes' molecules towards it."""
     bursts: tuple[float, float] = (0.2, 4.0)
     """The range of the noise in the log of a gain, within which it is set to give the sources' variance."""
-    saturation: float = 2.5
+    saturation: float = 4.0
     """The most that a cell gains, over the level of the cells that express the gene. Responses have a ceiling."""
     least_slope: float = 0.4
     """A cell's own response is amplified to survive rounding and saturation, but by no more than 1 over this."""
@@ -77,8 +81,12 @@ class DrawingTuning:
     """Off, a cell's total grows with its response."""
     depth_tolerance: float = 0.03
     """Mean totals may move by this share. Holding them tighter would cost more in each gene's mean than it gains."""
-    responders: float = 0.5
-    """The share of a weaker response that is put down to fewer responding cells, and not to less in each."""
+    overshoot: float = 0.7
+    """Where a change would raise the totals, this share is blamed on the largest gains, and the rest on all genes."""
+    responders: float = 4.0
+    """A weaker response is put down wholly to fewer responding cells once 1 in so many source cells do not respond."""
+    source_spread: float = 0.5
+    """The share of the differences between sources that is expected between a query's cells, too."""
 
     marker_shapes: bool = True
     """Off, a marker's distribution moves without changing its shape."""
