@@ -1,15 +1,18 @@
 """The one entry point of the estimator: any wanted entries, from whichever were measured."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from ntsc._effects.grid import UNIT, pool_samples
-from ntsc._effects.screen import Screen
+from ntsc._effects.screens.blocks import parts
+from ntsc._effects.screens.grid import UNIT
+from ntsc._effects.screens.screen import Screen
 from ntsc._effects.span import Span
-from ntsc._effects.tables import Effects, Estimate
+from ntsc._effects.tables import ENTRY, Effects, Estimate
 from ntsc._effects.transfer import transfer
 from ntsc._effects.verdict import expected_error, judge
 from ntsc._tuning.screens import ScreenTuning
@@ -38,35 +41,35 @@ def estimate(
     nearest = pd.DataFrame([span.nearest(each) for each in asked], columns=["treatment", "beyond"]).iloc[codes]
     wanted = wanted.reset_index(drop=True).assign(treatment=nearest["treatment"].to_numpy())
 
-    # A population that was measured is completed on the level at which it is wanted.
-    pooled = (wanted["sample"] == "") & wanted["population"].isin(effects.entries.query("sample != ''")["population"])
-    pieces = []
-    for pool, rows in wanted.groupby(pooled):
-        table, back = pool_samples(effects) if pool else (effects, sp.identity(len(effects.entries), "f", "csr"))
+    untreated = np.array([not each.names for each in wanted["treatment"]], bool)
+    pieces = [(np.flatnonzero(untreated), _no_change(effects, untreated.sum()))] if untreated.any() else []
+    for table, back, rows in parts(effects, wanted[~untreated], features, screen_tuning.block):
         screen = Screen(table, features, screen_tuning, transfer_tuning)
+        routes: dict[str, Callable[..., Estimate]] = {
+            "same treatment": partial(transfer, table, tuning=transfer_tuning),
+            "new population": screen.transfer,
+            "screen": screen.complete,
+        }
         for route, some in rows.groupby(_routes(table.entries, rows)):
-            if route == "same treatment":
-                found = transfer(table, some.reset_index(drop=True), transfer_tuning, answers=answers)
-                found.evidence["measured"] = _among(some, table.entries, [*UNIT, "treatment"])
-            elif route == "new population":
-                found = screen.transfer(some, answers=answers)
-            else:
-                found = screen.complete(some)
+            found = routes[route](some.reset_index(drop=True), answers=answers)
             pieces.append((some.index.to_numpy(), replace(found, weights=found.weights @ back)))
     return _widened(_joined(pieces), nearest["beyond"].to_numpy(np.float32), screen_tuning, transfer_tuning)
 
 
-def _among(rows: pd.DataFrame, entries: pd.DataFrame, columns: list[str]) -> np.ndarray:
-    return pd.MultiIndex.from_frame(rows[columns]).isin(set(entries[columns].itertuples(index=False)))
+def _no_change(effects: Effects, count: int) -> Estimate:
+    zeros = np.zeros((3, count, effects.change.shape[1]), np.float32)
+    facts = {"measured": False, "novelty": np.nan, "expected_error": 0.0, "verdict": "good"}
+    evidence = pd.DataFrame(facts, range(count)).assign(reason="a dose of 0 changes nothing")
+    return Estimate(*zeros, evidence, sp.csr_matrix((count, len(effects.entries)), dtype=np.float32))
 
 
 def _routes(entries: pd.DataFrame, wanted: pd.DataFrame) -> np.ndarray:
     """Which evidence each wanted entry has: its unit's other treatments, or its treatment's other units."""
-    measured = _among(wanted, entries, [*UNIT, "treatment"])
+    keys = set(entries[ENTRY].itertuples(index=False))
+    measured = np.array([key in keys for key in wanted[ENTRY].itertuples(index=False)])
     in_unit = entries.value_counts(UNIT).reindex(pd.MultiIndex.from_frame(wanted[UNIT]), fill_value=0).to_numpy()
     in_treatment = entries["treatment"].value_counts().reindex(wanted["treatment"], fill_value=0).to_numpy()
-    nothing = np.array([not each.names for each in wanted["treatment"]])
-    rules = [nothing | (in_unit > measured), in_treatment > measured, in_unit == 0]
+    rules = [in_unit > measured, in_treatment > measured, in_unit == 0]
     return np.select(rules, ["screen", "same treatment", "new population"], "screen")
 
 
@@ -102,7 +105,10 @@ def _widened(found: Estimate, beyond: np.ndarray, tuning: ScreenTuning, transfer
     if not len(far):
         return found
     energy = found.change[far] ** 2 + found.error_variance[far]
-    found.error_variance[far] += tuning.growth**2 * beyond[far, None] * (energy + 0.2 * energy.mean(1, keepdims=True))
+    growth = tuning.growth**2 * beyond[far, None] * (energy + 0.2 * energy.mean(1, keepdims=True))
+    found.error_variance[far] += growth
+    if "fitted_variance" in found.answers:
+        found.answers["fitted_variance"][far] += growth
     evidence = found.evidence.iloc[far]
     error = expected_error(found.change[far], found.error_variance[far], found.repeat_noise[far])
     error = np.maximum(error, evidence["expected_error"])

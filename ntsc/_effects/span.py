@@ -33,10 +33,7 @@ class Span:
                 " describe all treatments in treatment_features=."
             )
         if features is not None and (lacking := sorted({*new, *self.doses.index}.difference(features.index))):
-            raise ValueError(
-                f"treatment_features has no row for {listed(lacking)}. Its index must hold every treatment that is"
-                " measured or asked for, and each part of a combination. A row of NaN means that nothing is known."
-            )
+            raise ValueError(f"treatment_features has no row for {listed(lacking, 5)}. Add one; it may be all zeros.")
 
     def nearest(self, treatment: Treatment) -> tuple[Treatment, float]:
         """The treatment within the highest doses and the times seen, and how many e-folds away that is.

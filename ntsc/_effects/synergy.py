@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 
 from ntsc._design.treatment import Treatment
+from ntsc._effects.errors import HALF_WIDTH
 from ntsc._effects.estimate import estimate
-from ntsc._effects.grid import UNIT, start_levels
+from ntsc._effects.screens.grid import UNIT, start_levels
 from ntsc._effects.tables import Effects
 from ntsc._errors import listed
 
-QUANTILE = 1.645
 DETECTED = 3.0
 """Standard errors by which the parts' joint effect must stand out, since synergy is relative to it."""
 
@@ -79,7 +79,7 @@ def _compare(start: np.ndarray, changes: np.ndarray, noise: np.ndarray, effects:
     ratio = np.sum(excess * expected - shared) / size
     of_rest = of_excess - 2 * ratio * shared + ratio**2 * of_expected
     error = _standard_error(expected, of_expected, excess - ratio * expected, of_rest, shared - ratio * of_expected)
-    margin = QUANTILE * error / size
+    margin = HALF_WIDTH * error / size
     interaction = np.sqrt(max(np.sum(excess**2 - of_excess), 0) / size)
     reason = "" if abs(ratio) > margin else "its interval includes independence"
     return {

@@ -4,10 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ntsc._effects.errors import HALF_WIDTH
 from ntsc._tuning.screens import ScreenTuning
-
-NORMAL_90 = 1.645
-
 
 @dataclass(frozen=True)
 class Observed:
@@ -26,19 +24,19 @@ class Observed:
 class Components:
     """What all units share."""
 
-    weights: dict[str, float]
+    weights: dict[str, np.ndarray]
     slopes: np.ndarray
     calibration: float
     """The factor on variances with which 90% intervals cover left-out entries."""
     deviance: float
 
     def covariance(self, kernels: dict[str, np.ndarray]) -> np.ndarray:
-        return sum(np.float32(self.weights[name]) * kernel for name, kernel in kernels.items())  # type: ignore[return-value]
+        return sum(self.weights[name] * kernel for name, kernel in kernels.items())  # type: ignore[return-value]
 
 
 def invert(covariance: np.ndarray) -> np.ndarray:
     """With a small ridge, since single precision leaves a covariance not quite positive."""
-    ridge = 1e-5 * np.einsum("...ii->...", covariance) / covariance.shape[-1] + 1e-9
+    ridge = 1e-5 * np.einsum("...ii->...", covariance) / max(covariance.shape[-1], 1) + 1e-9
     return np.linalg.inv(covariance + ridge[..., None, None] * np.eye(covariance.shape[-1])).astype(np.float32)
 
 
@@ -60,25 +58,31 @@ def fit_components(
     groups, _, length = units[0].change.shape
     repeats = min(groups * length, tuning.independent_features) / groups
     stacks = [_stack(unit, priors) for unit in units]
-    weights = prior
-    fitted = slopes
+    weights = np.tile(prior, (groups, 1))
+    fitted = np.tile(slopes, (groups, 1))
     for _ in range(tuning.steps):
-        seen = np.zeros(len(prior))
-        expected = np.zeros(len(prior))
-        normal = tuning.prior_count * np.eye(len(slopes))
-        moment = normal @ slopes
+        seen, expected = np.zeros((2, *weights.shape))
+        normal = np.zeros((groups, len(slopes), len(slopes)))
+        moment = np.zeros((groups, len(slopes), 1))
         for unit, stack in zip(units, stacks, strict=True):
             precision, residual, solved = _solve(unit, stack, weights, fitted)
             scale = residual_scale((residual * solved).sum(1).mean(1), residual.shape[1], tuning)[:, None, None]
-            seen += stack @ (solved @ solved.swapaxes(1, 2) / (length * scale)).ravel() * repeats
-            expected += stack @ precision.ravel() * repeats
-            whitened = (precision / scale @ unit.guesses).reshape(len(slopes), residual.size) * (repeats / length)
-            normal += whitened @ unit.guesses.reshape(whitened.shape).T
-            moment += whitened @ unit.change.ravel()
-        weights = (weights**2 * seen.clip(0) + tuning.prior_count * prior) / (
-            weights * expected.clip(0) + tuning.prior_count
-        )
-        fitted = np.linalg.solve(normal, moment)
+            outer = solved @ solved.swapaxes(1, 2) / (length * scale)
+            seen += (stack @ outer.reshape(groups, -1, 1))[..., 0].clip(0) * weights**2
+            expected += (stack @ precision.reshape(groups, -1, 1))[..., 0].clip(0) * weights
+            flat = (groups, len(slopes), residual[0].size)
+            whitened = ((precision / scale)[:, None] @ unit.guesses).reshape(flat) / length
+            normal += whitened @ unit.guesses.reshape(flat).swapaxes(1, 2)
+            moment += whitened @ unit.change.reshape(groups, -1, 1)
+
+        # Each group is drawn towards all groups, and those towards the prior.
+        count = tuning.prior_count / repeats
+        pooled = (seen.sum(0) + count * prior) / (expected.sum(0) + count)
+        ridge = np.eye(len(slopes))
+        common = np.linalg.solve(normal.sum(0) + count * ridge, moment.sum(0) + count * slopes[:, None])
+        count = tuning.group_count / min(length, tuning.independent_features)
+        weights = (seen + count * pooled) / (expected + count)
+        fitted = np.linalg.solve(normal + 2 * count * ridge, moment + 2 * count * common)[..., 0]
 
     surprises = []
     deviance = 0.0
@@ -91,18 +95,20 @@ def fit_components(
         # A feature that never changes is covered by any interval.
         surprises.append((own / residual_scale((squares - own).clip(0), count - 1, tuning))[unit.change != 0])
     surprise = np.concatenate(surprises)
-    tested = np.quantile(surprise, 0.9) / NORMAL_90**2 if len(surprise) else 1.0
+    tested = np.quantile(surprise, 0.9) / HALF_WIDTH**2 if len(surprise) else 1.0
     trust = len(surprise) / (len(surprise) + 50)
     calibration = trust * tested + 1 - trust
-    return Components(dict(zip(priors, weights, strict=True)), fitted.astype(np.float32), calibration, deviance)
+    return Components(dict(zip(priors, weights.T[..., None, None].astype('f'), strict=True)), fitted.astype(np.float32), calibration, deviance)
 
 
 def _stack(unit: Observed, priors: dict[str, float]) -> np.ndarray:
-    kernels = [np.broadcast_to(unit.kernels.get(name, 0), unit.fixed.shape).ravel() for name in priors]
-    return np.array(kernels, np.float32)
+    stack = np.zeros((len(unit.fixed), len(priors), *unit.fixed.shape[1:]), np.float32)
+    for at, name in enumerate(priors):
+        stack[:, at] = unit.kernels.get(name, 0)
+    return stack.reshape(*stack.shape[:2], -1)
 
 
 def _solve(unit: Observed, stack: np.ndarray, weights: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, ...]:
-    precision = invert((weights.astype(np.float32) @ stack).reshape(unit.fixed.shape) + unit.fixed)
-    residual = unit.change - np.tensordot(slopes.astype(np.float32), unit.guesses, 1)
+    precision = invert((weights[:, None].astype(np.float32) @ stack).reshape(unit.fixed.shape) + unit.fixed)
+    residual = unit.change - np.einsum("br,brtg->btg", slopes.astype(np.float32), unit.guesses)
     return precision, residual, precision @ residual

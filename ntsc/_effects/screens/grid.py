@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from ntsc._effects.errors import column_means
 from ntsc._effects.tables import Controls, Effects
 from ntsc._tuning.screens import ScreenTuning
 
@@ -62,9 +63,9 @@ def pool_samples(effects: Effects) -> tuple[Effects, sp.csr_matrix]:
             np.concatenate([controls.variance, mean_of_known(mix, controls.variance[rows])]),
         )
     shared = effects.shared_noise
-    shared = weights @ shared if shared is not None and shared.ndim == 2 else shared
-    pooled = replace(effects, entries=pooled, change=change, variance=variance, controls=controls, shared_noise=shared)
-    return pooled, weights
+    shared = None if shared is None else weights @ np.broadcast_to(shared, effects.change.shape)
+    arrays = {"change": change, "variance": variance, "shared_noise": shared}
+    return replace(effects, entries=pooled, controls=controls, **arrays), weights
 
 
 def start_levels(effects: Effects, table: pd.DataFrame) -> np.ndarray:
@@ -89,6 +90,8 @@ class Grid:
         self.entry = np.full((len(self.units), len(self.treatments)), -1)
         self.entry[self.unit, self.treatment] = np.arange(len(entries))
         self.size = entries["size"].to_numpy(float)
+        self.control = entries["control"].to_numpy()
+        self.control_size = np.inf + self.size if effects.controls is None else effects.controls.size[self.control]
         self.weight = reliability(self.size)
 
         by_treatment = averaging(self.treatment, self.weight)
@@ -96,13 +99,15 @@ class Grid:
         self.change = effects.change
         if np.isnan(self.change.sum()):
             self.change = np.where(np.isnan(self.change), self.mean[self.treatment], self.change)
+        self.count = np.bincount(self.treatment)
         self.total_weight = np.bincount(self.treatment, self.weight)
 
         power = np.einsum("eg,eg->g", self.change, self.change) / len(entries)
         self.scale = np.sqrt(power + 0.01 * power.mean() + 1e-20).astype(np.float32)
         self.groups = self._group_features()
         per_group = tuning.value_budget // (len(self.groups) * self.entry[: tuning.most_references].size)
-        self.learned = self.groups[:, :: -(-self.groups.shape[1] // max(per_group, 1))]
+        self.stride = -(-self.groups.shape[1] // max(per_group, 1))
+        self.learned = self.groups[:, :: self.stride]
 
     @cached_property
     def row_variance(self) -> np.ndarray:
@@ -117,23 +122,44 @@ class Grid:
     def noise(self) -> np.ndarray:
         """For each group, the known variance of a cell, on the standard scale. Other rows' noise is fitted."""
         known = np.nan_to_num(self.row_variance) * (self.effects.rows == "cells")
-        return (known / self.scale**2)[self.groups].mean(1)
+        return (known / self.scale**2)[self.groups].mean(1)[:, None, None].astype(np.float32)
 
     @cached_property
-    def sampling(self) -> float:
-        """What turns the variance of a cell into that of a typical change."""
-        return float(np.mean(1 / self.size + 1 / self.control_size(np.arange(len(self.size)))))
+    def sampling(self) -> np.ndarray:
+        """What turns the variance of a cell into that of each entry's change."""
+        return 1 / self.size + 1 / self.control_size
+
+    @cached_property
+    def has_combinations(self) -> bool:
+        return any(len(each.names) > 1 for each in self.treatments)
 
     @cached_property
     def levels(self) -> np.ndarray | None:
         """Each unit's control means, about those of all units."""
         if self.effects.controls is None:
             return None
-        rows = self.effects.entries["control"].to_numpy()
-        arms = sp.csr_matrix((np.ones(len(rows)), (np.arange(len(rows)), rows % len(self.effects.controls.size))))
-        weights = averaging(self.unit, self.weight) @ arms
-        levels = np.nan_to_num(weights @ self.effects.controls.mean[: arms.shape[1]])
-        return (levels - levels.mean(0)).astype(np.float32)
+        arms, codes = np.unique(self.control, return_inverse=True)
+        of_entry = sp.csr_matrix((np.ones(len(codes), np.float32), (np.arange(len(codes)), codes)))
+        levels = mean_of_known(averaging(self.unit, self.weight) @ of_entry, self.effects.controls.mean[arms])
+        return np.nan_to_num(levels - column_means(levels))
+
+    @cached_property
+    def learned_levels(self) -> np.ndarray:
+        """For likeness. Features that vary much count more, but do not decide alone."""
+        levels = self.levels[:, self.learned.ravel()]
+        return levels / (levels.std(0) + 1e-9) ** 0.5
+
+    @cached_property
+    def level_moments(self) -> np.ndarray:
+        """For each treatment, the means over units of the level, and over `scale` of its square and its product."""
+        moments = np.zeros((3, *self.mean.shape), np.float32)
+        for entries, level in zip(self.entry, self.levels, strict=True):
+            own = np.flatnonzero(entries >= 0)
+            weighted = (self.weight[entries[own]] / self.total_weight[own]).astype(np.float32)[:, None] * level
+            moments[0, own] += weighted
+            moments[1, own] += weighted * (level / self.scale)
+            moments[2, own] += weighted / self.scale * self.change[entries[own]]
+        return moments
 
     @cached_property
     def learning(self) -> np.ndarray:
@@ -145,7 +171,7 @@ class Grid:
         """For each group, the variance between units under one treatment."""
         deviations = self.learning - self.standard(self.mean, self.learned)[:, self.treatment]
         squares = np.einsum("beg,beg->b", deviations, deviations) / self.learned.shape[1]
-        return ((squares + 0.5) / (len(self.size) - len(self.treatments) + 1))[:, None, None]
+        return ((squares + 0.5) / (len(self.size) - len(self.treatments) + 1))[:, None, None].astype(np.float32)
 
     def standard(self, values: np.ndarray, features: np.ndarray) -> np.ndarray:
         """Rows of `values` on the standard scale, as groups by rows by `features`."""
@@ -157,10 +183,10 @@ class Grid:
         flat = values.swapaxes(0, 1).reshape(values.shape[1], self.groups.size)
         return np.take(flat, places, 1).astype(np.float32) * self.scale**power
 
-    def control_size(self, entries: np.ndarray) -> np.ndarray:
-        if self.effects.controls is None:
-            return np.full(len(entries), np.inf)
-        return self.effects.controls.size[self.effects.entries["control"].to_numpy()[entries]]
+    def control_noise(self, entries: np.ndarray) -> np.ndarray:
+        """Changes against the same control cells share their noise, which is no effect of any treatment."""
+        rows = self.control[entries]
+        return self.noise * ((rows[:, None] == rows) / self.control_size[entries]).astype(np.float32)
 
     def _group_features(self) -> np.ndarray:
         """Equal groups, ordered by how much of a feature's change is signal. A few features fill up the last."""
@@ -171,6 +197,5 @@ class Grid:
         most = np.clip(self.tuning.group_budget // len(self.treatments) ** 2, 1, self.tuning.most_groups)
         length = -(-len(signal) // most)
         count = -(-len(signal) // length)
-        return np.argsort(signal)[np.linspace(0, len(signal) - 1, count * length).round().astype(int)].reshape(
-            count, -1
-        )
+        places = np.linspace(0, len(signal) - 1, count * length).round().astype(int)
+        return np.sort(np.argsort(signal)[places].reshape(count, -1))

@@ -12,10 +12,6 @@ from scipy.special import expit
 from ntsc._design.treatment import Treatment
 from ntsc._effects.span import Span
 
-PRIORS = {"offset": 0.01, "any": 0.1, "name": 0.5, "steep": 0.2, "features": 0.2, "near": 0.1, "partner": 0.03}
-PRIORS |= {"interaction": 0.05, "own": 0.03}
-"""Each source's share of the variance, where the data cannot tell."""
-
 HALF_DOSES = np.linspace(0, 1, 24)
 """Where a response may be half-way, between a little below the lowest dose and a little above the highest."""
 
@@ -43,10 +39,10 @@ class Likeness:
         by_name = pd.DataFrame(rows, columns=["name", "dose", "energy"]).groupby("name")
         peak = by_name["energy"].mean()
         strength = np.sqrt(0.1 + 0.9 * peak / max(peak.mean(), 1e-20))
-        return cls(Span.of(measured), strength, _directions(features))
+        return cls(Span.of(measured), strength, None if features is None else directions(features))
 
     def kernels(self, treatments: Sequence[Treatment]) -> dict[str, np.ndarray]:
-        """Treatments by treatments, for each source of covariance. Names start with a key of `PRIORS`."""
+        """Treatments by treatments, for each source of covariance. Names start with one of the tuning's priors."""
         counts = np.array([len(each.names) for each in treatments])
         owner = np.repeat(np.arange(len(counts)), counts)
         names = pd.Index([name for each in treatments for name in each.names])
@@ -62,10 +58,10 @@ class Likeness:
         by_dose = gentle @ gentle.T * np.outer(strength, strength)
         kernels = {"any": summed(by_dose), "name": summed(by_dose * same_name)}
         if self.features is not None:
-            directions = self.features.reindex(names, fill_value=0).to_numpy(np.float32)
-            cosine = directions @ directions.T
+            rows = self.features.reindex(names, fill_value=0).to_numpy(np.float32)
+            cosine = rows @ rows.T
             kernels["features"] = summed(by_dose * cosine)
-            kernels["near"] = summed(by_dose * np.exp(3 * (cosine - 1)) * (np.outer(*2 * [directions.any(1)])))
+            kernels["near"] = summed(by_dose * np.exp(3 * (cosine - 1)) * np.outer(rows.any(1), rows.any(1)))
         if self.span.doses["max"].any():
             kernels["steep"] = summed(steep @ steep.T * np.outer(strength, strength) * same_name)
 
@@ -91,6 +87,12 @@ class Likeness:
             kernels |= {f"{a} {b}": kernels[a] * courses[b] for a in kernels for b in courses}
         return {name: kernel.astype(np.float32) for name, kernel in (kernels | {"own": own}).items()}
 
+    def like(self, name: str, names: list[str]) -> list[str]:
+        """`names`, starting with those whose features are most like those of `name`."""
+        assert self.features is not None
+        cosine = self.features.loc[names] @ self.features.loc[name]
+        return list(cosine.sort_values(ascending=False, kind="stable").index)
+
     def _dose_curves(self, names: pd.Index, doses: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Hill curves of two slopes, of length 1 at the highest dose; and a share that falls below the lowest."""
         if not self.span.doses["max"].any():
@@ -112,10 +114,8 @@ def _same(labels: pd.Index) -> np.ndarray:
     return (codes[:, None] == codes).astype(np.float32)
 
 
-def _directions(features: pd.DataFrame | None) -> pd.DataFrame | None:
+def directions(features: pd.DataFrame) -> pd.DataFrame:
     """Indicators stay as they are, since sharing a 0 says nothing. Other columns are standardised."""
-    if features is None:
-        return None
     table = features.astype(float)
     indicator = (table.isin([0, 1]) | table.isna()).all()
     standard = (table - table.mean().mask(indicator, 0)) / table.std(ddof=0).mask(indicator, 1)

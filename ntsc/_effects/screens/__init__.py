@@ -1,0 +1,1 @@
+"""Estimating from other treatments: missing pairs, doses, times, combinations and new treatments."""
