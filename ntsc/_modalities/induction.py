@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from ntsc._cells import Cells, Matrix, to_csr
 from ntsc._modalities.draws import short_keys, uniform
 from ntsc._modalities.steps import Goal, Variation, expand
-from ntsc._modalities.thinning import TINY, Molecules
+from ntsc._modalities.thinning import TINY, CountedValues
 from ntsc._tuning.drawing import DrawingTuning
 
 ROUNDING, BURSTING = 5, 6
@@ -53,7 +53,7 @@ class Induction:
         unit = max(float(np.median(cells.unit)), TINY)
         genes = _induced(goal, unit, tuning)
         values = cells.x[:, genes].toarray()
-        molecules = Molecules.of(values, cells.unit[:, None])
+        molecules = CountedValues.of(values, cells.unit[:, None])
         start = values.mean(0)
         wanted = start + (goal.mean - goal.start)[genes]
         variance = _variance(goal, genes, values, wanted, tuning)
@@ -96,7 +96,7 @@ class Induction:
         values = cells.x[:, self.genes].toarray()
         draws = self._draws(cells, values, variation)
         gained = np.floor(depth[:, None] * self._rates(draws) + draws.rounding)
-        molecules = Molecules.of(values, cells.unit[:, None])
+        molecules = CountedValues.of(values, cells.unit[:, None])
         edited = to_csr(molecules.changed_by(gained, self.library) * (gained > 0))
         matrix = sp.csr_matrix((edited.data, self.genes[edited.indices], edited.indptr), shape=cells.x.shape)
         return matrix, gained * molecules.worth

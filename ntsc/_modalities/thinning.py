@@ -18,21 +18,21 @@ TINY = 1e-20
 
 
 @dataclass(frozen=True)
-class Molecules:
+class CountedValues:
     """Values of a matrix, as so many molecules of some worth."""
 
     count: np.ndarray
     worth: np.ndarray
 
     @classmethod
-    def of(cls, values: np.ndarray, unit: np.ndarray) -> "Molecules":
+    def of(cls, values: np.ndarray, unit: np.ndarray) -> "CountedValues":
         """A fractional count is shared out over the nearest whole number of molecules, at least one."""
         linear = np.expm1(values)
         count = np.rint(linear / np.maximum(unit, TINY)).clip(min=values > 0)
         return cls(count, np.where(count > 0, linear / count.clip(min=1), unit))
 
-    def __getitem__(self, index: np.ndarray) -> "Molecules":
-        return Molecules(self.count[index], self.worth[index])
+    def __getitem__(self, index: np.ndarray) -> "CountedValues":
+        return CountedValues(self.count[index], self.worth[index])
 
     def changed_by(self, molecules: np.ndarray | float, library: float) -> np.ndarray:
         """The values after a gain or loss, on the log scale."""
@@ -68,7 +68,7 @@ class Resampling:
         lost_share = 1 - goal.mean / goal.start.clip(min=TINY)
         wanted = np.where(rises, len(cells) * (goal.mean - goal.start), total(genes, x.data) * lost_share)
 
-        molecules = Molecules.of(x.data, per_entry(x, cells.unit))
+        molecules = CountedValues.of(x.data, per_entry(x, cells.unit))
         rising = rises[genes]
         weight = molecules.count + np.float32(tuning.dispersion) * rising
         one_step = np.abs(molecules.changed_by(2 * rising.astype(np.float32) - 1, library) - x.data)
@@ -116,7 +116,7 @@ class Resampling:
         change += self._rounding(cells)
         changed = np.flatnonzero((change < 0) | (change >= 1))
         values = x.data.copy()
-        values[changed] = Molecules.of(values[changed], unit[changed]).changed_by(
+        values[changed] = CountedValues.of(values[changed], unit[changed]).changed_by(
             np.floor(change[changed]), self.library
         )
         return with_values(x, values)

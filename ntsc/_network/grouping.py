@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-
 import numpy as np
 import scipy.sparse as sp
 import torch
@@ -44,7 +43,7 @@ class Grouping:
 
 
 @dataclass(frozen=True)
-class Likeness:
+class NearestState:
     """Finds the state of the sources that a cell of one group is nearest to."""
 
     centres: np.ndarray
@@ -53,11 +52,11 @@ class Likeness:
     states: np.ndarray
 
     @classmethod
-    def to(cls, arms: np.ndarray, parts: Parts, tuning: DrawingTuning) -> "Likeness":
+    def to(cls, arms: np.ndarray, parts: Parts, tuning: DrawingTuning) -> "NearestState":
         rows = np.flatnonzero(np.isin(parts.arm, arms))
         return cls(parts.centre[rows], tuning.unfamiliar_distance * parts.reach[rows], parts.state[rows])
 
-    def of_group(self, cells: Cells, mean: np.ndarray, network: Network) -> "Likeness":
+    def of_group(self, cells: Cells, mean: np.ndarray, network: Network) -> "NearestState":
         """Count against each of `cells` how far their `mean` lies outside the components."""
         x = cells.x
         deviation = (mean - network.centre.cpu().numpy()).astype(np.float64)
@@ -81,13 +80,13 @@ class CellGroup:
     cells: Cells
     scores: np.ndarray
     mean: np.ndarray
-    likeness: Likeness
+    likeness: NearestState
     states: np.ndarray
     """The state of the sources that each cell is like."""
 
 
 def group_cells(
-    sample: Cells, scores: np.ndarray, grouping: Grouping, likeness: Likeness, network: Network | None
+    sample: Cells, scores: np.ndarray, grouping: Grouping, likeness: NearestState, network: Network | None
 ) -> tuple[Grouping, list[CellGroup]]:
     """Sort `sample` into groups, joining those that are mostly like the same state, since they respond alike."""
     groups = []

@@ -1,5 +1,6 @@
 """Which of the sources' cells each cell of a query responds like."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,37 +30,42 @@ class Pairs:
     """Of the state's centre."""
     source_shift: np.ndarray
     """Of the whole source's centre, which a change of proportions moves too."""
+    is_mixture: np.ndarray
 
     @classmethod
-    def of(cls, request: EditRequest, parts: Parts, tuning: DrawingTuning) -> "Pairs":
+    def of(
+        cls, request: EditRequest, parts: Parts, centres: Callable[[np.ndarray], np.ndarray], tuning: DrawingTuning
+    ) -> "Pairs":
+        """`centres` gives the mean scores of whole arms, whose proportions a subsample would show only roughly."""
         described = np.isin(request.before, parts.arm) & np.isin(request.after, parts.arm) & (request.weights > 0)
         heaviest = np.argsort(-request.weights * described, kind="stable")[: min(tuning.most_sources, described.sum())]
         records = []
-        source_shifts = np.zeros((len(request.before), parts.centre.shape[1]), dtype=np.float32)
         for source in heaviest:
             before = parts.of_arm(request.before[source])
             after = parts.of_arm(request.after[source])
-            centres = [parts.size[rows] @ parts.centre[rows] / parts.size[rows].sum() for rows in (before, after)]
-            source_shifts[source] = centres[1] - centres[0]
             if len(before) == len(after) == 1:
-                records.append((source, before[0], after[0]))
+                records.append((source, before[0], after[0], False))
             else:
-                records += [(source, b, a) for b in before for a in after if parts.state[b] == parts.state[a]]
-        source, before, after = np.array(records, dtype=np.intp).reshape(-1, 3).T
+                records += [(source, b, a, True) for b in before for a in after if parts.state[b] == parts.state[a]]
+        source, before, after, is_mixture = np.array(records, dtype=np.intp).reshape(-1, 4).T
         share = parts.size[before] / np.bincount(source, parts.size[before])[source]
         weight = request.weights[source]
         # Those that are described speak for the sources that are too small, as far as they can.
         weight = weight * min(request.weights.sum() / max(weight @ share, 1e-30), 4)
         size = 1 / (1 / parts.size[before] + 1 / parts.size[after])
         shift = parts.centre[after] - parts.centre[before]
-        return cls(source, parts[before], parts[after], weight, share, size, shift, source_shifts[source])
+        source_shift = shift.copy()
+        if is_mixture.any():
+            mixed = source[is_mixture > 0]
+            source_shift[is_mixture > 0] = centres(request.after[mixed]) - centres(request.before[mixed])
+        return cls(source, parts[before], parts[after], weight, share, size, shift, source_shift, is_mixture)
 
     def within_sources(self, values: np.ndarray) -> np.ndarray:
         """For each pair, the sum of `values` over the pairs of its source."""
         return values @ (self.source[:, None] == self.source)
 
 
-def match(pairs: Pairs, states: list[np.ndarray], tuning: DrawingTuning) -> tuple[np.ndarray, ...]:
+def match(change: np.ndarray, pairs: Pairs, states: list[np.ndarray], tuning: DrawingTuning) -> tuple[np.ndarray, ...]:
     """Each group's weights on the pairs; how its shift differs from the query's; and the query's from the sources'.
 
     `states` holds the sources' state that each cell of each group is like, or -1. Within a source, a group follows the
@@ -80,11 +86,12 @@ def match(pairs: Pairs, states: list[np.ndarray], tuning: DrawingTuning) -> tupl
     mean_weights = shares @ (pairs.weight * within)
     as_sources = pairs.weight * pairs.share
     correction = mean_weights @ pairs.shift - as_sources @ pairs.source_shift
-    is_mixture = pairs.within_sources(np.ones_like(pairs.share)) > 1
-    correction_noise = (np.square(mean_weights - as_sources) + np.square(as_sources) * is_mixture) @ noise
+    correction_noise = (np.square(mean_weights - as_sources) + np.square(as_sources) * pairs.is_mixture) @ noise
     contrasts = weights - shares @ weights
     deviations = _shrunk(contrasts @ pairs.shift, tuning.caution * np.square(contrasts) @ noise)
-    correction = _shrunk(correction, tuning.caution * correction_noise) * is_mixture.any()
+    correction = _shrunk(correction, tuning.caution * correction_noise) * pairs.is_mixture.any()
+    # The estimate may have kept only some of the sources' shift, and so only some of what is to be corrected.
+    correction *= _share_of(change, as_sources @ pairs.source_shift, pairs, as_sources)
     return weights, (deviations - shares @ deviations).astype(np.float32), correction.astype(np.float32)
 
 
@@ -96,8 +103,11 @@ def _shrunk(values: np.ndarray, noise: np.ndarray) -> np.ndarray:
 
 def strength(change: np.ndarray, pairs: Pairs, weights: np.ndarray, tuning: DrawingTuning) -> float:
     """How much of the sources' change of shape a group takes, given the `change` of its mean score."""
-    shift = weights @ pairs.shift
+    return min(_share_of(change, weights @ pairs.shift, pairs, weights) / tuning.weak_response, 1)
+
+
+def _share_of(change: np.ndarray, shift: np.ndarray, pairs: Pairs, weights: np.ndarray) -> float:
+    """How far `change` goes along `shift`, from 0 to 1. It counts as all the way if the shift is within noise."""
     spread = np.trace(pairs.before.covariance, axis1=1, axis2=2)
-    # Where the sources' mean hardly moves, it says nothing of the strength.
     slight = 4 * (np.square(weights) / pairs.size) @ spread + 1e-30
-    return float(np.clip((change @ shift + slight) / (shift @ shift + slight) / tuning.weak_response, 0, 1))
+    return float(np.clip((change @ shift + slight) / (shift @ shift + slight), 0, 1))

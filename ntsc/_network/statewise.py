@@ -9,7 +9,7 @@ from ntsc._cells import Cells, Matrix, stack
 from ntsc._modalities.steps import Editing, Goal, SourceMoments, SourceProfiles, Step, Variation
 from ntsc._network.base import Drawing, Edit, rows_by_label
 from ntsc._network.control_noise import control_noise
-from ntsc._network.grouping import CellGroup, Grouping, Likeness, group_cells
+from ntsc._network.grouping import CellGroup, Grouping, NearestState, group_cells
 from ntsc._network.matching import Pairs, match, strength
 from ntsc._network.moves import Moves, decoded_edit
 from ntsc._network.requests import ArmMoments, EditRequest
@@ -23,7 +23,7 @@ CHUNK_ENTRIES = 2**17
 class GroupEdit:
     """The edit of a query's cells of one state."""
 
-    likeness: Likeness
+    likeness: NearestState
     moves: Moves | None
     step: Step
 
@@ -43,16 +43,18 @@ class StatewiseDrawing(Drawing):
     def plan(self, request: EditRequest, moments: ArmMoments, editing: Editing, feature_keys: np.ndarray) -> Edit:
         tuning = self.tuning
         scores = self._scores(request.sample)
-        pairs = Pairs.of(request, self.parts, tuning)
+        pairs = Pairs.of(request, self.parts, lambda arms: self.trained.project(moments.mean[arms]), tuning)
         grouping = Grouping.single(scores)
         if tuning.network and tuning.statewise and len(pairs.source):
             grouping = Grouping.fit(scores, tuning.states)
-        likeness = Likeness.to(request.before, self.parts, tuning)
+        likeness = NearestState.to(request.before, self.parts, tuning)
         grouping, groups = group_cells(request.sample, scores, grouping, likeness, self.network)
         shares = np.array([len(group.cells) / len(scores) for group in groups], dtype=np.float32)
-        weights, deviations, correction = match(pairs, [group.states for group in groups], tuning)
 
         loadings = np.zeros((len(request.mean), 0), dtype=np.float32) if self.network is None else self.network.loadings
+        weights, deviations, correction = match(
+            request.change @ loadings, pairs, [group.states for group in groups], tuning
+        )
         change = request.change
         if correction.any():
             change = (request.mean + change + loadings @ correction).clip(editing.floor, editing.ceiling) - request.mean

@@ -79,7 +79,7 @@ class DrawingTuning:
     """A cell's own response is amplified to survive rounding and saturation, but by no more than 1 over this."""
     keep_depth: bool = True
     """Off, a cell's total grows with its response."""
-    depth_tolerance: float = 0.03
+    depth_tolerance: float = 0.05
     """Mean totals may move by this share. Holding them tighter would cost more in each gene's mean than it gains."""
     overshoot: float = 0.7
     """Where a change would raise the totals, this share is blamed on the largest gains, and the rest on all genes."""

@@ -105,7 +105,8 @@ def test_without_a_network_the_change_is_still_carried_out(kind):
     fitted = replace(fit(kind), drawing=plain_drawing(Options.resolve("contextual", 0, None), DEFAULT, CPU))
     cells = arm(kind, 8)
     none = np.zeros(0, dtype=int)
-    request = replace(fitted.request(cells), before=none, after=none, weights=none)
+    request = fitted.request(cells, change=np.float32(0.3) * (np.arange(cells.x.shape[1]) < 5))
+    request = replace(request, before=none, after=none, weights=none)
     edit = fitted.plan(request)
     predicted, _ = fitted.drawing.apply({0: edit}, cells, np.zeros(150, int))
     assert edit.neurons is None

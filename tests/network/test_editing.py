@@ -35,19 +35,26 @@ def mean_correlation(x):
 
 @pytest.mark.parametrize(("total", "depth"), [(1e2, 1), (1e4, 1), (1e6, 1), (1e6, 300)])
 def test_means_change_as_asked_at_any_total(total, depth):
-    fitted, query, _ = molecules(total=total, depth=depth)
+    fitted, query, _ = molecules(DrawingTuning(noise_removal=0, keep_depth=False), total, depth=depth)
     request = fitted.request(query)
     missed = fitted.predict(query).mean(0) - request.mean - request.change
     assert np.square(missed).sum() < 0.005 * np.square(request.change).sum()
 
 
-def test_cells_keep_whole_molecules_and_their_depth():
+def test_cells_keep_whole_molecules():
     fitted, query, _ = molecules()
     predicted = np.expm1(fitted.predict(query)) / query.unit[:, None]
     np.testing.assert_allclose(predicted, np.rint(predicted), atol=1e-2)
-    ratio = predicted.sum(1) * query.unit / 1e3
-    assert abs(ratio.mean() - 1) < 0.03
-    assert ratio.std() < 0.06
+
+
+def test_cells_keep_their_depth_even_if_the_change_would_not():
+    def worst_totals(tuning):
+        fitted, query, _ = molecules(tuning)
+        totals = np.expm1(fitted.predict(query, change=fitted.request(query).change.clip(min=0))).sum(1)
+        return np.quantile(np.abs(totals / 1e3 - 1), 0.9)
+
+    assert worst_totals(PLAIN) < 0.15
+    assert worst_totals(DrawingTuning(keep_depth=False)) > 0.4
 
 
 def test_fractional_counts_that_do_not_change_stay_as_they_are():
@@ -117,7 +124,52 @@ def test_a_marker_becomes_bimodal():
 
 def test_markers_respond_in_the_same_cells():
     assert mean_correlation(marker_prediction(DrawingTuning())[:, :3]) > 0.8
-    assert mean_correlation(marker_prediction(DrawingTuning(covariation=0))[:, :3]) < 0.6
+    assert mean_correlation(marker_prediction(DrawingTuning(network=False))[:, :3]) < 0.2
+
+
+def test_the_neuron_maps_make_a_cell_respond_wholly_or_not_at_all():
+    def half_responding(tuning):
+        return ((marker_prediction(tuning)[:, :3] > 1.5).std(1) > 0).mean()
+
+    assert half_responding(DrawingTuning()) < 0.7 * half_responding(DrawingTuning(neuron_maps=0))
+
+
+def correlated(seed, spread, treated=0.0):
+    """The first two markers share a variation of this `spread`, and the response of the last follows the third."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(1500, 6))
+    x[:, :2] += spread * rng.normal(size=(1500, 1))
+    x[:, -1] += treated * (3 + x[:, 2])
+    return as_cells(x, seed=seed)
+
+
+@pytest.mark.parametrize(("part", "before", "after"), [("covariation", 0, 1.5), ("contraction", 1.5, 0)])
+def test_markers_gain_and_lose_covariance_as_the_sources_did(part, before, after):
+    def error(tuning):
+        arms = [correlated(0, before), correlated(1, after)]
+        predicted = Fitted.on(arms, MarkerEditing(-np.inf), tuning).predict(correlated(2, before))
+        return abs(mean_correlation(predicted[:, :2]) - mean_correlation(arms[1].x[:, :2]))
+
+    assert error(DrawingTuning()) < 0.12
+    assert error(DrawingTuning(neuron_maps=0, **{part: 0})) > 0.2
+
+
+def test_a_cells_response_follows_its_place_within_a_state():
+    def error(tuning):
+        query = correlated(2, 0)
+        fitted = Fitted.on([correlated(0, 0), correlated(1, 0, 1)], MarkerEditing(-np.inf), tuning)
+        return np.square(fitted.predict(query) - correlated(2, 0, 1).x).sum(1).mean()
+
+    assert error(DrawingTuning()) < 0.1
+    assert error(DrawingTuning(gradient=0)) > 0.5
+
+
+def test_a_query_that_does_not_respond_keeps_its_shape():
+    def moved(tuning):
+        fitted = Fitted.on([markers(0), markers(1, 0.5)], MarkerEditing(-np.inf), tuning)
+        return np.abs(fitted.predict(markers(2), change=np.zeros(8)) - markers(2).x).mean()
+
+    assert moved(DrawingTuning()) < 0.3 * moved(DrawingTuning(weak_response=1e-9))
 
 
 def test_hashed_draws_are_uniform_and_independent():
