@@ -9,6 +9,10 @@ DEFAULT_MASK = "use_for_model"
 # The column of `var` that tells genes from antibodies, peaks, hashtags and guides.
 FEATURE_TYPES = "feature_types"
 
+# Where a completed screen keeps its settings in `uns`, and how its errors go together in `obsm`.
+SCREEN_KEY = "screen"
+ERROR_FACTORS = "error_factors"
+
 # Columns of `obs` in the AnnData objects that `get` returns.
 ORIGIN = "origin"
 SOURCE_CELL = "source_cell"

@@ -1,6 +1,7 @@
 """The one entry point of the estimator: any wanted entries, from whichever were measured."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -15,11 +16,14 @@ from ntsc._effects.span import Span
 from ntsc._effects.tables import ENTRY, Effects, Estimate
 from ntsc._effects.transfer import transfer
 from ntsc._effects.verdict import expected_error, judge
+from ntsc._settings import progress
 from ntsc._tuning.screens import ScreenTuning
 from ntsc._tuning.transfer import TransferTuning
 
 TRANSFER = TransferTuning()
 SCREENS = ScreenTuning()
+ARRAYS = ("change", "error_variance", "repeat_noise")
+VALUES_AT_ONCE = 2**23
 
 
 def estimate(
@@ -41,19 +45,26 @@ def estimate(
     nearest = pd.DataFrame([span.nearest(each) for each in asked], columns=["treatment", "beyond"]).iloc[codes]
     wanted = wanted.reset_index(drop=True).assign(treatment=nearest["treatment"].to_numpy())
 
-    untreated = np.array([not each.names for each in wanted["treatment"]], bool)
-    pieces = [(np.flatnonzero(untreated), _no_change(effects, untreated.sum()))] if untreated.any() else []
-    for table, back, rows in parts(effects, wanted[~untreated], features, screen_tuning.block):
-        screen = Screen(table, features, screen_tuning, transfer_tuning)
-        routes: dict[str, Callable[..., Estimate]] = {
-            "same treatment": partial(transfer, table, tuning=transfer_tuning),
-            "new population": screen.transfer,
-            "screen": screen.complete,
-        }
-        for route, some in rows.groupby(_routes(table.entries, rows)):
-            found = routes[route](some.reset_index(drop=True), answers=answers)
-            pieces.append((some.index.to_numpy(), replace(found, weights=found.weights @ back)))
-    return _widened(_joined(pieces), nearest["beyond"].to_numpy(np.float32), screen_tuning, transfer_tuning)
+    def pieces() -> Iterator[tuple[np.ndarray, Estimate]]:
+        untreated = np.array([not each.names for each in wanted["treatment"]], bool)
+        if untreated.any():
+            yield np.flatnonzero(untreated), _no_change(effects, untreated.sum())
+        for table, back, rows in parts(effects, wanted[~untreated], features, screen_tuning.block):
+            screen = Screen(table, features, screen_tuning, transfer_tuning)
+            methods: dict[str, Callable[..., Estimate]] = {
+                "same treatment": partial(transfer, table, tuning=transfer_tuning),
+                "new population": screen.transfer,
+                "screen": screen.complete,
+            }
+            routes = _routes(table.entries, rows)
+            units = rows.groupby(UNIT, observed=True).ngroup().to_numpy()
+            batches = np.bincount(units).cumsum()[units] * effects.change.shape[1] // VALUES_AT_ONCE
+            for (route, _), some in progress(rows.groupby([routes, batches * (routes == "screen")]), "Estimating"):
+                found = methods[route](some.reset_index(drop=True), answers=answers)
+                yield some.index.to_numpy(), replace(found, weights=found.weights @ back)
+
+    found = _joined(pieces(), (len(wanted), effects.change.shape[1]))
+    return _widened(found, nearest["beyond"].to_numpy(np.float32), screen_tuning, transfer_tuning)
 
 
 def _no_change(effects: Effects, count: int) -> Estimate:
@@ -73,30 +84,23 @@ def _routes(entries: pd.DataFrame, wanted: pd.DataFrame) -> np.ndarray:
     return np.select(rules, ["screen", "same treatment", "new population"], "screen")
 
 
-def _joined(pieces: list[tuple[np.ndarray, Estimate]]) -> Estimate:
+def _joined(pieces: Iterator[tuple[np.ndarray, Estimate]], shape: tuple[int, int]) -> Estimate:
     """One estimate in the order of the rows. Answers are NaN for the pieces that give none."""
-    if len(pieces) == 1:
-        return pieces[0][1]
-    order = np.argsort(np.concatenate([rows for rows, _ in pieces]))
-
-    def stacked(arrays: list[np.ndarray | None]) -> np.ndarray:
-        given = next(each for each in arrays if each is not None)
-        whole = np.full((len(order), *given.shape[1:]), np.nan, np.float32)
-        for (rows, _), each in zip(pieces, arrays, strict=True):
-            if each is not None:
-                whole[rows] = each
-        return whole
-
-    found = [each for _, each in pieces]
-    names = dict.fromkeys(name for each in found for name in each.answers)
-    return Estimate(
-        stacked([each.change for each in found]),
-        stacked([each.error_variance for each in found]),
-        stacked([each.repeat_noise for each in found]),
-        pd.concat([each.evidence for each in found]).iloc[order].reset_index(drop=True),
-        sp.vstack([each.weights for each in found], "csr")[order],
-        {name: stacked([each.answers.get(name) for each in found]) for name in names},
-    )
+    arrays: dict[str, np.ndarray] = defaultdict(lambda: np.full(shape, np.nan, np.float32))
+    evidence = []
+    weights = []
+    for rows, found in pieces:
+        if len(rows) == shape[0]:
+            return found
+        for name, values in ({name: getattr(found, name) for name in ARRAYS} | found.answers).items():
+            arrays[name][rows] = values
+        evidence.append(found.evidence.set_axis(rows))
+        weights.append(found.weights)
+    table = pd.concat(evidence)
+    table["looks_treated"] = table.reindex(columns=["looks_treated"]).eq(True)
+    change, error_variance, repeat_noise = (arrays.pop(name) for name in ARRAYS)
+    ordered = sp.vstack(weights, "csr")[table.index.argsort()]
+    return Estimate(change, error_variance, repeat_noise, table.sort_index(), ordered, dict(arrays))
 
 
 def _widened(found: Estimate, beyond: np.ndarray, tuning: ScreenTuning, transfer_tuning: TransferTuning) -> Estimate:

@@ -1,6 +1,8 @@
 """Everything that is learned from the summaries."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from anndata import AnnData
@@ -54,7 +56,18 @@ def fit(inputs: Inputs, visible: np.ndarray, learned: np.ndarray, setup: Setup, 
     return fitted
 
 
-def read_experiment(
+@dataclass(frozen=True)
+class ExperimentPlan:
+    """What the labels tell, before the values are read."""
+
+    design: Design
+    visible: np.ndarray
+    learned: np.ndarray
+    """The visible arms that are of use."""
+    read: Callable[[], Inputs]
+
+
+def plan_experiment(
     adata: AnnData,
     columns: Columns,
     choice: MatrixChoice,
@@ -63,8 +76,8 @@ def read_experiment(
     sources: Selection = None,
     seed: int = 0,
     keep_cells: bool = False,
-) -> tuple[Inputs, np.ndarray, np.ndarray]:
-    """Summarise a whole experiment. Also returns which arms are visible, and which of those are of use."""
+) -> ExperimentPlan:
+    """Check a whole experiment, and say which of its arms to summarise."""
     strata = Strata.read(adata, columns.naming_samples(sources))
     source = MatrixSource.of(adata, choice)
     keys = strata.cell_keys(adata, seed)
@@ -80,7 +93,8 @@ def read_experiment(
         visible &= Choice.parse(sources, "sources", design.columns, strata.table).covers(design.arms)
 
     pairs = pairs_of(design.arms[visible], choice.rows)
-    unlearned = [label for label in labels if parts_of(label) not in {each.names for each in pairs["treatment"]}]
+    measured = {each.names for each in pairs["treatment"]}
+    unlearned = [label for label in labels if parts_of(label) not in measured]
     if pairs.empty or (unlearned and treated is not None):
         raise ValueError(
             f"No usable source for {listed(unlearned, 5)}: no population has at least {MIN_CELLS} control and"
@@ -96,7 +110,8 @@ def read_experiment(
     def caps(n_features: int) -> np.ndarray:
         return training_caps(design, learned, n_features) * (keep_cells and choice.rows == "cells")
 
-    return read_inputs(source, design, keys, learned, np.zeros_like(learned), caps), visible, learned
+    read = partial(read_inputs, source, design, keys, learned, np.zeros_like(learned), caps)
+    return ExperimentPlan(design, visible, learned, read)
 
 
 def fit_model(
@@ -111,14 +126,13 @@ def fit_model(
 ) -> Fitted:
     """A model that can be applied to other data, and saved."""
     seed = setup.options.seed
-    inputs, visible, learned = read_experiment(
-        adata, columns, choice, treated=treated, sources=sources, seed=seed, keep_cells=True
-    )
-    fitted = fit(inputs, visible, learned, setup, choice.rows)
+    plan = plan_experiment(adata, columns, choice, treated=treated, sources=sources, seed=seed, keep_cells=True)
+    inputs = plan.read()
+    fitted = fit(inputs, plan.visible, plan.learned, setup, choice.rows)
     if choice.rows == "cells":
         first = fitted.parts[0]
         summary = inputs.summaries[0]
-        cells, _ = summary.sample(np.flatnonzero(learned & ~inputs.design.is_control), len(summary.cells))
+        cells, _ = summary.sample(np.flatnonzero(plan.learned & ~inputs.design.is_control), len(summary.cells))
         fingerprints = Fingerprints.of(cells, first.statistics.variance.mean(0), first.features.modality)
         fitted.parts[0] = replace(first, fingerprints=fingerprints)
     return replace(

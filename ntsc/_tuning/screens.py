@@ -50,6 +50,8 @@ class ScreenTuning:
     """The share of a lone population's noise that all populations share, as that of a well or a batch."""
     prominence: float = 0.25
     """The share of the error's variance that follows the square of each feature's change."""
+    treatment_share: float = 0.5
+    """The share of its error that a treatment which nobody received has in common in all populations."""
 
     # Limits, which keep the work linear in each axis.
     most_groups: int = 48
@@ -64,5 +66,7 @@ class ScreenTuning:
     """Populations on which the variances are fitted."""
     fitted_treatments: int = 100
     """Treatments of each of them."""
+    error_rank: int = 16
+    """Directions in which the errors of a population's entries are stored to go together."""
     block: int = 1200
     """Treatments that are solved together."""

@@ -3,5 +3,6 @@
 from ntsc.tl._contextual import contextual_effects, contextual_networks
 from ntsc.tl._evaluate import evaluate
 from ntsc.tl._predict import ntnet_predict
+from ntsc.tl._screen import complete_screen, suggest
 
-__all__ = ["contextual_effects", "contextual_networks", "evaluate", "ntnet_predict"]
+__all__ = ["complete_screen", "contextual_effects", "contextual_networks", "evaluate", "ntnet_predict", "suggest"]

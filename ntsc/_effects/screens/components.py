@@ -7,6 +7,7 @@ import numpy as np
 from ntsc._effects.errors import HALF_WIDTH
 from ntsc._tuning.screens import ScreenTuning
 
+
 @dataclass(frozen=True)
 class Observed:
     """One unit's measured treatments. The first axis of each matrix runs over groups of features."""
@@ -98,7 +99,12 @@ def fit_components(
     tested = np.quantile(surprise, 0.9) / HALF_WIDTH**2 if len(surprise) else 1.0
     trust = len(surprise) / (len(surprise) + 50)
     calibration = trust * tested + 1 - trust
-    return Components(dict(zip(priors, weights.T[..., None, None].astype('f'), strict=True)), fitted.astype(np.float32), calibration, deviance)
+    return Components(
+        dict(zip(priors, weights.T[..., None, None].astype("f"), strict=True)),
+        fitted.astype(np.float32),
+        calibration,
+        deviance,
+    )
 
 
 def _stack(unit: Observed, priors: dict[str, float]) -> np.ndarray:

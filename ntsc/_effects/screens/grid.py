@@ -57,15 +57,20 @@ def pool_samples(effects: Effects) -> tuple[Effects, sp.csr_matrix]:
         codes = pd.factorize(kinds)[0]
         mix = weights[np.unique(codes, return_index=True)[1]]
         pooled["control"] = len(controls.size) + codes
-        controls = Controls(
-            np.concatenate([controls.size, 1 / (mix.power(2) @ (1 / controls.size[rows]))]),
-            np.concatenate([controls.mean, mean_of_known(mix, controls.mean[rows])]),
-            np.concatenate([controls.variance, mean_of_known(mix, controls.variance[rows])]),
-        )
+        controls = with_pooled_controls(controls, mix, rows)
     shared = effects.shared_noise
     shared = None if shared is None else weights @ np.broadcast_to(shared, effects.change.shape)
     arrays = {"change": change, "variance": variance, "shared_noise": shared}
     return replace(effects, entries=pooled, controls=controls, **arrays), weights
+
+
+def with_pooled_controls(controls: Controls, mix: sp.csr_matrix, rows: np.ndarray) -> Controls:
+    """`controls`, followed by each `mix` of their `rows`."""
+    return Controls(
+        np.concatenate([controls.size, 1 / (mix.power(2) @ (1 / controls.size[rows]))]),
+        np.concatenate([controls.mean, mean_of_known(mix, controls.mean[rows])]),
+        np.concatenate([controls.variance, mean_of_known(mix, controls.variance[rows])]),
+    )
 
 
 def start_levels(effects: Effects, table: pd.DataFrame) -> np.ndarray:

@@ -17,7 +17,7 @@ HALF_DOSES = np.linspace(0, 1, 24)
 
 
 @dataclass(frozen=True)
-class Likeness:
+class TreatmentLikeness:
     """Covariances between any treatments, on the axes that the measured ones span."""
 
     span: Span
@@ -29,7 +29,9 @@ class Likeness:
     """How much of each part shows in a pair."""
 
     @classmethod
-    def of(cls, measured: Sequence[Treatment], energy: np.ndarray, features: pd.DataFrame | None) -> "Likeness":
+    def of(
+        cls, measured: Sequence[Treatment], energy: np.ndarray, features: pd.DataFrame | None
+    ) -> "TreatmentLikeness":
         """`energy` is the mean squared change under each of the `measured` treatments."""
         rows = [
             (name, dose, value / len(each.names))

@@ -11,7 +11,7 @@ import pandas as pd
 
 from ntsc._effects.screens.components import Components, Observed, fit_components
 from ntsc._effects.screens.grid import Grid
-from ntsc._effects.screens.likeness import Likeness
+from ntsc._effects.screens.likeness import TreatmentLikeness
 from ntsc._effects.screens.references import References
 
 
@@ -35,7 +35,7 @@ class ScreenModel:
         self.tuning = tuning = grid.tuning
         energy = np.maximum(np.square(grid.learning).mean((0, 2)) - grid.noise.mean() * grid.sampling, 0)
         energy = np.bincount(grid.treatment, grid.weight * energy) / grid.total_weight
-        self.likeness = Likeness.of(grid.treatments, energy, features)
+        self.likeness = TreatmentLikeness.of(grid.treatments, energy, features)
         self.signal = np.maximum(1 - grid.noise * grid.sampling.mean(), 0.02).astype(np.float32)
         if grid.has_combinations:
             self.likeness = min(
@@ -95,7 +95,7 @@ class ScreenModel:
             chosen.append((unit, own[start : start + length]))
         return chosen
 
-    def _fit_alone(self, likeness: Likeness) -> Components:
+    def _fit_alone(self, likeness: TreatmentLikeness) -> Components:
         units = []
         for unit, own in self._samples:
             kernels = self._scaled(likeness.kernels(self.grid.treatments[own]), self.signal)

@@ -102,7 +102,9 @@ class References:
         grid = self.grid
 
         def by_unit(values: np.ndarray) -> np.ndarray:
-            return np.moveaxis(values.reshape(*values.shape[:2], len(self.units), -1), 2, 0).reshape(len(self.units), -1)
+            return np.moveaxis(values.reshape(*values.shape[:2], len(self.units), -1), 2, 0).reshape(
+                len(self.units), -1
+            )
 
         whitened = by_unit(precision @ self.deviations[:, own])
         normal = whitened @ by_unit(self.deviations[:, own]).T

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from ntsc._effects.errors import moderated
+from ntsc._effects.errors import TINY, moderated
 from ntsc._effects.screens.grid import UNIT, Grid, start_levels
 from ntsc._effects.screens.model import ScreenModel
 from ntsc._effects.screens.posterior import Posterior, posterior
@@ -15,7 +15,6 @@ from ntsc._effects.screens.teachers import entries_under, nearest_treatments
 from ntsc._effects.tables import Effects, Estimate
 from ntsc._effects.transfer import transfer
 from ntsc._effects.verdict import expected_error, judge
-from ntsc._settings import progress
 from ntsc._tuning.screens import ScreenTuning
 from ntsc._tuning.transfer import TransferTuning
 
@@ -73,7 +72,9 @@ class Screen:
         entries = self.effects.entries
         sources = []
         for treatment in wanted["treatment"].unique():
-            related = entries["treatment"].map(lambda each, names=set(treatment.names): not names.isdisjoint(each.names))
+            related = entries["treatment"].map(
+                lambda each, names=set(treatment.names): not names.isdisjoint(each.names)
+            )
             units = (entries[related] if related.any() else entries).groupby(UNIT, as_index=False, observed=True)
             sources.append(units.agg({"control": "first", "size": "median"}).assign(treatment=treatment))
         table = pd.concat(sources, ignore_index=True)
@@ -97,7 +98,7 @@ class Screen:
         shares = nearest_treatments(grid, self.model.likeness, treatments)
         batches = pd.Series(codes).groupby([units, np.where(columns < 0, codes // self.tuning.block, 0)]).indices
         weights = []
-        for (unit, _), rows in progress(batches.items(), "Completing"):
+        for (unit, _), rows in batches.items():
             some = wanted.iloc[rows]
             found = self._of_unit(unit, some, entries[rows])
             weights.append(shares[codes[rows]] @ entries_under(grid, unit))
@@ -107,7 +108,9 @@ class Screen:
                 error[rows] += weights[-1] @ np.broadcast_to(effects.shared_noise, effects.change.shape)
             noise[rows] = found.row_variance / some[["size"]].to_numpy(np.float32) + self._control_noise(some)
         order = np.argsort(np.concatenate(list(batches.values())))
-        return Estimate(change, error, noise, pd.DataFrame({"measured": entries >= 0}), sp.vstack(weights, "csr")[order])
+        return Estimate(
+            change, error, noise, pd.DataFrame({"measured": entries >= 0}), sp.vstack(weights, "csr")[order]
+        )
 
     def _of_unit(self, unit: int, wanted: pd.DataFrame, entries: np.ndarray) -> Posterior:
         treatments = pd.Index(wanted["treatment"])
@@ -152,7 +155,9 @@ class Screen:
         grid = self.model.grid
         measured = found.evidence["measured"].to_numpy()
         error = expected_error(found.change, found.error_variance, found.repeat_noise)
-        tested = (len(grid.size) >= self.transfer_tuning.fewest_groups) | measured & np.isfinite(grid.row_variance).any()
+        tested = (len(grid.size) >= self.transfer_tuning.fewest_groups) | measured & np.isfinite(
+            grid.row_variance
+        ).any()
         evidence = found.evidence.assign(expected_error=np.where(tested, error, np.nan))
         evidence = judge(evidence.assign(novelty=evidence.get("novelty", np.nan)), self.transfer_tuning)
         by_error = judge(evidence[["expected_error"]], self.transfer_tuning)["reason"] == evidence["reason"]
@@ -169,6 +174,9 @@ class Screen:
 
 def _blended(found: Estimate, new: Estimate, rows: np.ndarray, share: np.ndarray) -> Estimate:
     """`found`, with the `share` of the transfer `new` in its `rows`, and with that one's answers and skills."""
+    # The surer of the two counts more.
+    own, other = (each.sum(1, keepdims=True) + TINY for each in (found.error_variance[rows], new.error_variance))
+    share = share * np.sqrt(2 * own / (own + other))
     for name in ("change", "error_variance", "repeat_noise"):
         getattr(found, name)[rows] += share * (getattr(new, name) - getattr(found, name)[rows])
     for name, table in new.answers.items():

@@ -8,13 +8,13 @@ import scipy.sparse as sp
 
 from ntsc._design.treatment import Treatment
 from ntsc._effects.screens.grid import Grid
-from ntsc._effects.screens.likeness import Likeness
+from ntsc._effects.screens.likeness import TreatmentLikeness
 
 LIKE_NAMES = 3
 """Treatments whose cells stand in for one that nobody received."""
 
 
-def nearest_treatments(grid: Grid, likeness: Likeness, wanted: Sequence[Treatment]) -> sp.csr_matrix:
+def nearest_treatments(grid: Grid, likeness: TreatmentLikeness, wanted: Sequence[Treatment]) -> sp.csr_matrix:
     """Wanted by measured treatments: itself, or else the neighbours of each part in dose and time."""
     holding = defaultdict(list)
     for column, treatment in enumerate(grid.treatments):
