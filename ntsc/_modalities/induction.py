@@ -74,6 +74,7 @@ class Induction:
             library=library,
         )
         draws = step._draws(cells, values, goal.variation)
+        last = np.zeros_like(wanted)
         for number in range(NEWTON_STEPS):
             rates = step._rates(draws)
             gains = depth[:, None] * rates
@@ -81,7 +82,11 @@ class Induction:
             # The slope of the expected value: by whole molecules while gains are few, and smoothly beyond.
             slopes = gains * np.log1p(molecules.worth * np.exp(-edited)) * (1 - rates / step.saturation)
             slope = slopes.mean(0).clip(min=TINY)
-            step = replace(step, strength=step.strength + ((wanted - edited.mean(0)) / slope).clip(-2, 2))
+            # Whole molecules make the mean a staircase, so a step that turns back goes half the way at most.
+            forward = ((wanted - edited.mean(0)) / slope).clip(-2, 2)
+            settled = number > NEWTON_STEPS - 4
+            last = np.where(settled & (forward * last < 0), forward.clip(-abs(last) / 2, abs(last) / 2), forward)
+            step = replace(step, strength=step.strength + last)
             if 0 < number < NEWTON_STEPS - 3:
                 step = replace(step, by_move=1 / np.maximum(slope, tuning.least_slope * sensitivity))
             if 1 < number < NEWTON_STEPS - 3 and goal.sources is not None:
