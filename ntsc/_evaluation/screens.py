@@ -23,7 +23,7 @@ from ntsc._reading.inputs import Inputs, read_inputs
 from ntsc._settings import progress
 from ntsc._tuning.measuring import MEASURING
 from ntsc.metrics._changes import discrimination_by_row, error_ratio
-from ntsc.metrics._moments import _pearson
+from ntsc.metrics._moments import pearson
 
 SCREEN_METRICS = ("response_error", "change_error", "change_correlation", "discrimination")
 
@@ -175,7 +175,7 @@ def _scores(
     values = {
         "response_error": list(map(error_ratio, change, observed, noise)),
         "change_error": list(map(error_ratio, change, observed, np.zeros((len(change), 1)))),
-        "change_correlation": list(map(_pearson, change, observed)),
+        "change_correlation": list(map(pearson, change, observed)),
         "discrimination": apart,
     }
     labels = entries[["population", "sample", "dose", "time"]].assign(treatment=entries["condition"])

@@ -23,7 +23,7 @@ with_cells = documented(
 )
 
 
-def _pearson(a: np.ndarray, b: np.ndarray) -> float:
+def pearson(a: np.ndarray, b: np.ndarray) -> float:
     if len(a) < 2 or any(np.ptp(values) <= ROUNDING * np.abs(values).max() for values in (a, b)):
         return NAN
     return float(np.corrcoef(a / np.ptp(a), b / np.ptp(b))[0, 1])
@@ -66,7 +66,7 @@ class MomentScores:
     def change_correlation(self, predicted: CellMatrix) -> float:
         if self.controls is None or not self.controls.n_cells:
             return NAN
-        return _pearson(mean_change(self.controls, predicted), mean_change(self.controls, self.observed))
+        return pearson(mean_change(self.controls, predicted), mean_change(self.controls, self.observed))
 
     def covariance_error(self, predicted: CellMatrix) -> float:
         controls = self.controls
@@ -87,10 +87,10 @@ class MomentScores:
         return resolved_ratio(error, size, standard_error=standard_error)
 
     def r2_means(self, predicted: CellMatrix) -> float:
-        return _pearson(predicted.means, self.observed.means) ** 2
+        return pearson(predicted.means, self.observed.means) ** 2
 
     def r2_variances(self, predicted: CellMatrix) -> float:
-        return _pearson(predicted.variances, self.observed.variances) ** 2
+        return pearson(predicted.variances, self.observed.variances) ** 2
 
     def zero_gap(self, predicted: CellMatrix) -> float:
         gap = predicted.detections.mean() / predicted.n_cells - self.observed.detections.mean() / self.observed.n_cells
@@ -100,7 +100,7 @@ class MomentScores:
         genes = _most_variable(self.observed.variances)
         if len(genes) < 3:
             return NAN
-        return _pearson(_pair_correlations(predicted.genes(genes)), _pair_correlations(self.observed.genes(genes)))
+        return pearson(_pair_correlations(predicted.genes(genes)), _pair_correlations(self.observed.genes(genes)))
 
 
 def _most_variable(variances: np.ndarray) -> np.ndarray:
