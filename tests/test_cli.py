@@ -42,7 +42,10 @@ def test_help_and_version_import_nothing_heavy():
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith(ntsc.__version__)
-    assert all(word in done.stdout for word in ("demo", "info", "screen", "evaluate", "fit", "apply", "reproduce", "--condition-key"))
+    assert all(
+        word in done.stdout
+        for word in ("demo", "info", "screen", "evaluate", "fit", "apply", "reproduce", "--condition-key")
+    )
 
 
 def test_demo_beats_no_change(capsys, tmp_path):

@@ -96,6 +96,7 @@ def test_no_control_label_is_made_up(info):
 def test_likely_controls():
     obs = pd.DataFrame({"guide": ["NTC_1", "NTC_2", "positive control", "KLF1+ctrl"], "cell_type": "naive"})
     assert likely_columns(obs).controls == ("NTC_1", "NTC_2")
+    assert likely_columns(pd.DataFrame({"drug": ["DMSO_TF", "imatinib in DMSO"]})).controls == ("DMSO_TF",)
 
 
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("*/model.safetensors")), ids=lambda path: path.parent.name)

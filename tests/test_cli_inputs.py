@@ -120,6 +120,17 @@ def test_a_model_of_log_fold_changes_edits_cells_through_a_gene_map(screen):
     assert ratio[:10].median() / ratio[20:].median() == pytest.approx(2, rel=0.25)
 
 
+def test_times_and_held_out_pairs(screen):
+    screen.obs["hours"] = np.arange(screen.n_obs) % 2 + 1.0
+    screen.write_h5ad("in.h5ad")
+    data = ["in.h5ad", *KEYS, "--time-key", "hours"]
+    assert main(["predict", *data, "--treated", "drug0", "--query", "type0", "--time", "2", "-o", "out.h5ad"]) == 0
+    assert set(ad.read_h5ad("out.h5ad").obs["hours"]) == {2}
+    assert main(["evaluate", *data, "--hold-out", "pair", "--method", "additive", "-o", "scores.csv"]) == 0
+    expected = ntsc.tl.evaluate(screen, "condition", "cell_type", time_key="hours", hold_out="pair", methods="additive")
+    np.testing.assert_allclose(pd.read_csv("scores.csv")["value"], expected["value"], rtol=1e-5)
+
+
 def test_a_mudata_file_without_labels(screen):
     mudata = pytest.importorskip("mudata")
     proteins = ad.AnnData(np.random.default_rng(0).poisson(30, (screen.n_obs, 5)).astype(np.float32), screen.obs[[]])

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from ntsc._design.labels import gene_names, text_labels
+from ntsc._design.labels import text_labels
 from ntsc._design.strata import Columns
 
 MOST_ROWS = 200_000
@@ -29,10 +29,10 @@ DONORS = (r"\b(donor|patient|subject|individual|ind|participant|mouse|animal)s?\
 BATCHES = (r"\b(replicate|rep|batch|plate)\b", r"\b(sample|orig ident|library|well|tube|file)\b")
 DOSES = (r"^(dose|dosage|conc|concentration)$", r"\b(dose|dosage|conc|concentration)\b")
 TIMES = (r"^time( ?point)?$", r"\b(time( ?point)?|hours?|minutes?|days?)\b")
-SYMBOLS = (r"\bsymbols?\b", r"^(gene|feature)( short)? ?names?$|^(gene|hgnc|name)$")
 CONTROLS: tuple[str, ...] = (
     r"^(neg\w* )?(control|ctrl|ctl|cntrl|untreated|unstim\w*|vehicle|veh|dmso|mock|non ?targeting|ntc)s?( ?\d+)?$",
-    r"^(?!.*\b(pos\w*|plus)\b).*\b(control|ctrl|untreated|unstim\w*|unperturbed|uninfected|vehicle|non ?targeting)\b",
+    r"^(?!.*\b(pos\w*|plus)\b)"
+    r"(dmso|.*\b(control|ctrl|untreated|unstim\w*|unperturbed|uninfected|vehicle|non ?targeting))\b",
     r"^(ref(erence)?|unst|us|nt|none|pbs|saline|sham|placebo|baseline|basal|starved|no \w+|0( 0+)? ?[a-zµμ]*)$",
     r"^(u|naive|resting|healthy|normal|wt|wild ?type|pre|before|media|medium|false|no)$",
 )
@@ -63,12 +63,6 @@ def likely_columns(obs: pd.DataFrame) -> Columns:
         return _first(name for name in numeric if _varies_within(labels[name][treated], conditions[treated]))
 
     return Columns(condition_key, celltype_key, controls, sample_key, series(DOSES), series(TIMES))
-
-
-def likely_symbols(var: pd.DataFrame) -> str | None:
-    """The column of `var` with symbols, unless they are its index already."""
-    names = gene_names(var)
-    return _first(name for name in _named(var.columns, SYMBOLS) if (gene_names(var, name) != names).mean() > 0.5)
 
 
 def _condition(labels: dict[str, pd.Categorical]) -> tuple[str | None, tuple[str, ...]]:

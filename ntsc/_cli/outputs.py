@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from ntsc._cli.options import Common
 from ntsc._cli.terminal import print_table, printable
-from ntsc._cli.wording import with_options
 from ntsc._files import atomic, check_writable, overlap
 
 if TYPE_CHECKING:
@@ -61,7 +60,7 @@ def print_summary(adata: "AnnData", key: str) -> None:
     from ntsc._report.opening import opening
     from ntsc._report.summary import summary
 
-    print("In short", *(f"  {printable(with_options(each))}" for each in opening(adata, key=key)), "", sep="\n")
+    print("In short", *(f"  {printable(each)}" for each in opening(adata, key=key)), "", sep="\n")
     for heading, table in summary(adata, key=key).items():
         print_table(heading, table)
 

@@ -74,7 +74,7 @@ def screen(
         write_csv(_by_gene(completed, matrix.gene_symbols), genes, overwrite=common.overwrite)
     conclude(completed, "screen", common, report)
     if suggested is not None and not common.quiet:
-        print_table("Measure next", suggested)
+        print_table("Measure next" if len(suggested) else "Measure next: nothing, as all is measured", suggested)
     name_outputs(common, output, entries, genes, report)
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from anndata import AnnData
 
 from ntsc._cli.inputs import DataSource, FcsOptions
-from ntsc._cli.likely import likely_columns, likely_symbols
+from ntsc._cli.likely import likely_columns
 from ntsc._cli.terminal import print_fields, print_table, printable
 from ntsc._cli.wording import shell_command, with_options
 from ntsc._design.arms import MIN_CELLS, Choice, Design, large_enough
@@ -22,6 +22,7 @@ from ntsc._modalities.markers import FEWEST_GENES
 from ntsc._reading.features import feature_types
 from ntsc._reading.reader import MatrixChoice, MatrixSource
 from ntsc._reading.row_kinds import check_rows
+from ntsc._report.names import obvious_symbols
 from ntsc.datasets._fcs import _find_files
 from ntsc.datasets._fcs_file import _describe
 from ntsc.datasets._formats import files_in
@@ -56,7 +57,7 @@ def describe_data(adata: AnnData, source: DataSource) -> None:
     rows = _kind_of_rows(adata, strata, keys) if columns.condition_key else None
     scales, matrix = _scales(adata, strata, keys, rows or "cells")
     var = adata.raw.var if matrix and matrix.use_raw else adata.var
-    symbols = likely_symbols(var)
+    symbols = obvious_symbols(var)
 
     title = f"{listed(source.paths, 1)}: {adata.n_obs:,} rows by {adata.n_vars:,} features"
     fields = {"rows seem to be": rows, "obs": listed(adata.obs.columns), "var": listed(adata.var.columns)}
