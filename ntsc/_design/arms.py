@@ -1,6 +1,7 @@
 """Arms, and which controls go with which treated cells."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -123,25 +124,38 @@ def is_paired(table: pd.DataFrame, control: str) -> bool:
 
 def matching_controls(entries: pd.DataFrame, controls: pd.DataFrame) -> np.ndarray:
     """For each entry, the index of its unit's controls of the nearest time and then dose, or -1."""
-    columns = [*UNIT, "dose", "time"]
-    left = entries[columns].assign(entry=np.arange(len(entries)))
-    candidates = left.merge(controls[columns].assign(control=controls.index), on=UNIT, suffixes=("", "_control"))
-    candidates["time_gap"] = (candidates["time"] - candidates["time_control"]).abs()
-    dose_gap = (candidates["dose"] - candidates["dose_control"]).abs()
-    # Controls without a dose serve every dose that has none of its own.
-    candidates["dose_gap"] = dose_gap.where(candidates["dose_control"] > 0, np.finfo(float).tiny)
-    best = candidates.sort_values(["time_gap", "dose_gap", "control"]).drop_duplicates("entry")
-    matched = np.full(len(entries), -1)
-    matched[best["entry"].to_numpy()] = best["control"].to_numpy()
-    return matched
+
+    def units(table: pd.DataFrame) -> Iterator[tuple]:
+        return zip(
+            zip(*(table[name].tolist() for name in UNIT), strict=True),
+            table["time"].tolist(),
+            table["dose"].tolist(),
+            strict=True,
+        )
+
+    by_unit = defaultdict(list)
+    for index, (unit, time, dose) in zip(controls.index, units(controls), strict=True):
+        by_unit[unit].append((time, dose, index))
+
+    def nearest(unit: tuple, time: float, dose: float) -> int:
+        # Controls without a dose serve every dose that has none of its own.
+        gaps = [
+            (abs(time - when), much != dose, abs(dose - much) * (much > 0), index)
+            for when, much, index in by_unit[unit]
+        ]
+        return min(gaps)[-1] if gaps else -1
+
+    return np.array([nearest(*entry) for entry in units(entries)], dtype=int)
 
 
 def usable_pairs(arms: pd.DataFrame, least: int = MIN_CELLS) -> pd.DataFrame:
     """The treated arms that have `least` cells and as many controls, with the indices ``before`` and ``after``."""
-    large = arms[(arms["n_cells"] >= least) | (arms["known"] & (arms["n_cells"] > 1))]
-    treated = large[~large["is_control"]]
-    pairs = treated.assign(before=matching_controls(treated, large[large["is_control"]]), after=treated.index)
-    return pairs[pairs["before"] >= 0].reset_index(drop=True)
+    sizes = arms["n_cells"].to_numpy()
+    is_control = arms["is_control"].to_numpy(bool)
+    large = (sizes >= least) | (arms["known"].to_numpy(bool) & (sizes > 1))
+    treated = arms[large & ~is_control]
+    before = matching_controls(treated, arms[large & is_control])
+    return treated.assign(before=before, after=treated.index)[before >= 0].reset_index(drop=True)
 
 
 def large_enough(table: pd.DataFrame, by: str) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from ntsc._modalities import signs
 from ntsc._modalities.changes import ChangeRules, ExpressionChanges
 from ntsc._modalities.editing import Editing, MoleculeEditing
 from ntsc._modalities.modality import Finding, Modality, off_scale, rescaled
-from ntsc._modalities.sampling import GeneRates, interpolate_rows, level_factors, moment_curves, rate_grid
+from ntsc._modalities.sampling import LOG_RATES, GeneRates, interpolate_rows, level_factors, moment_curves
 from ntsc._modalities.statistics import ArmStatistics
 from ntsc._tuning.measuring import MeasuringTuning
 
@@ -206,13 +206,12 @@ class Molecules(Modality):
         return ArmStatistics(np.ones_like(arms.size), mean, np.full_like(mean, np.nan), arms.depth, arms.total)
 
     def change_from_folds(self, arms: ArmStatistics, log_folds: np.ndarray, tuning: MeasuringTuning) -> np.ndarray:
-        log_units = -self._with_units(arms).depth
-        grid = rate_grid(log_units)
-        curves = moment_curves(log_units, grid, tuning.dispersion)[0]
+        depth = self._with_units(arms).depth
+        curves = moment_curves(depth, tuning.dispersion)
         # A gene that no cell shows may still have half a molecule among them.
-        level = np.maximum(arms.mean, 0.5 * np.log1p(np.exp(log_units)).mean(1, keepdims=True) / arms.size[:, None])
-        rates = interpolate_rows(level, curves, grid)
-        change = interpolate_rows(rates + log_folds, grid, curves) - interpolate_rows(rates, grid, curves)
+        level = np.maximum(arms.mean, 0.5 * np.log1p(np.exp(-depth)).mean(1, keepdims=True) / arms.size[:, None])
+        rates = interpolate_rows(level, curves, LOG_RATES)
+        change = interpolate_rows(rates + log_folds, LOG_RATES, curves) - interpolate_rows(rates, LOG_RATES, curves)
         return np.maximum(change, -arms.mean)
 
     def for_new_data(self, probe: Matrix, present: np.ndarray, trained: ArmStatistics, scale: str) -> "Molecules":

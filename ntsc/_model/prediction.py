@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 
 from ntsc._cells import Matrix, to_csr, to_dense
@@ -16,6 +15,7 @@ from ntsc._model.fitted import Fitted, Setup
 from ntsc._model.forecasting import Forecast, check_shared_genes, forecast
 from ntsc._model.matching import line_up
 from ntsc._model.question import Question, Request, ask, ask_model
+from ntsc._model.response_tables import Table, table_of
 from ntsc._model.scoring import Target, score_cells, scored_caps, targets_of
 from ntsc._model.tables import tabulate
 from ntsc._model.training import fit, training_caps
@@ -108,11 +108,9 @@ class PredictionRun:
 
     def result(self) -> Prediction:
         """To be called once all blocks have passed."""
-        records = [record for each in side_by_side(self._scores, self.targets) for record in each]
-        scores = pd.DataFrame(records, columns=["population", "sample", "modality", "method", "metric", "value"])
-        return tabulate(self, scores.astype({"value": float}))
+        return tabulate(self, list(side_by_side(self._scores, self.targets)))
 
-    def _scores(self, target: Target) -> list[tuple]:
+    def _scores(self, target: Target) -> Table:
         caps = scored_caps(self.inputs.design, [target])
         records: list[tuple] = []
         for summary, edits, forecasts in zip(self.inputs.summaries, self.edits, self.forecasts, strict=True):
@@ -131,8 +129,8 @@ class PredictionRun:
             cells = {"ntnet": predicted, "no_change": controls}
             modality = edits.features.modality
             scores = score_cells(cells, controls, observed, modality, self.setup.device, shifts=shifts)
-            records += [(target.population, target.sample, edits.features.name, *score) for score in scores]
-        return records
+            records += [(edits.features.name, *score) for score in scores]
+        return table_of(records, modality=object, method=object, metric=object, value=float)
 
 
 def _mean_shifts(forecasts: list[Forecast], arms: np.ndarray, sizes: np.ndarray) -> dict[str, np.ndarray]:

@@ -9,179 +9,79 @@ import numpy as np
 import pandas as pd
 
 from ntsc import __version__
-from ntsc._design.arms import MIN_CELLS
 from ntsc._effects.measure import HIDDEN_DEPTH
-from ntsc._effects.verdict import expected_error, judge
 from ntsc._errors import listed
 from ntsc._keys import FORMAT_VERSION
 from ntsc._modalities.modality import Finding
+from ntsc._model.response_tables import Place, Table, neuron_table, response_table, trust_table
 from ntsc._model.scoring import observed_change
+from ntsc._model.source_tables import abundance_table, skipped_table, weight_table
 from ntsc._results.prediction import Prediction
 from ntsc._results.stored import storable
 from ntsc._settings import warn
 
 if TYPE_CHECKING:
-    from ntsc._model.forecasting import Forecast
+    from ntsc._design.splits import ArmSplit
     from ntsc._model.prediction import PredictionRun
-    from ntsc._model.scoring import Target
 
-Place = tuple["Forecast", int]
-"""A forecast, and an arm's row in it."""
+QUERY = ("population", "sample")
 
 
-def tabulate(run: PredictionRun, scores: pd.DataFrame) -> Prediction:
-    places = [
-        {arm: (each, row) for each in forecasts for row, arm in enumerate(each.arms)} for forecasts in run.forecasts
-    ]
+def tabulate(run: PredictionRun, scores: list[Table]) -> Prediction:
+    """`scores` has a table for each of the run's targets."""
+    design = run.inputs.design
+    places = [{arm: (each, row) for each in part for row, arm in enumerate(each.arms)} for part in run.forecasts]
+    by_target: list[dict[str, Table]] = [{"scores": each} for each in scores]
+    for split in run.question.splits:
+        numbers = [number for number, target in enumerate(run.targets) if split.edited[target.arms[0]]]
+        others = _other_arms(run, split)
+        sources = places[0][run.targets[numbers[0]].arms[0]][0].sources
+        shared = {"abundance": abundance_table(others), "skipped": skipped_table(others, sources)}
+        for number in numbers:
+            arms = run.targets[number].arms
+            own = [[part[arm] for arm in arms] for part in places]
+            by_target[number] |= shared | _own_tables(run, number, own, design.arms["n_cells"].to_numpy()[arms])
+
     findings = _findings(run)
-    parts: dict[str, list[pd.DataFrame]] = {}
-    for number, target in enumerate(run.targets):
-        own = [[by_arm[arm] for arm in target.arms] for by_arm in places]
-        for name, table in _tables(run, number, target, own).items():
-            table.insert(0, "sample", target.sample)
-            table.insert(0, "population", target.population)
-            parts.setdefault(name, []).append(table)
-    tables = {"scores": scores} | {name: pd.concat(each, ignore_index=True) for name, each in parts.items()}
     if any(each.finding == HIDDEN_DEPTH for each in findings):
-        trusted = tables["trust"]["verdict"].isin(["good", "fair", "unknown"])
         reason = "the arms differ in depth, which these values hide, so part of the change may be depth alone"
-        tables["trust"].loc[trusted, ["verdict", "reason"]] = "poor", reason
-    _warn_if_poor(tables["trust"])
-    finished = {name: _finished(table, run) for name, table in tables.items()}
+        for tables in by_target:
+            tables["trust"] |= {"verdict": np.array(["poor"]), "reason": np.array([reason])}
+    _warn_if_poor(run, [tables["trust"] for tables in by_target])
+    frames = {name: _joined([tables[name] for tables in by_target], run) for name in by_target[0]}
     noticed = storable(pd.DataFrame(findings, columns=list(Finding._fields)))
-    return Prediction(_params(run), noticed=noticed, modalities=_modalities(run), **finished)
+    return Prediction(_params(run), noticed=noticed, modalities=_modalities(run), **frames)
 
 
-def _tables(run: PredictionRun, number: int, target: Target, places: list[list[Place]]) -> dict[str, pd.DataFrame]:
-    sizes = run.inputs.design.arms["n_cells"].to_numpy()[target.arms]
-    shares = sizes / sizes.sum()
-    responses = [_response(run, number, target, part, each, shares) for part, each in enumerate(places)]
+def _own_tables(run: PredictionRun, number: int, places: list[list[Place]], sizes: np.ndarray) -> dict[str, Table]:
+    target = run.targets[number]
+    responses = []
+    for part, features in enumerate(run.inputs.reader.feature_sets):
+        own = run.inputs.summaries[part].of(target.arms)
+        observed = observed_change(run.inputs, part, target)
+        expressing = run.expressing[part][:, number] / sizes.sum()
+        responses.append(response_table(places[part], own, features, observed, expressing))
+    order = np.argsort(np.concatenate([each["column"] for each in responses]))
     largest, row = places[0][sizes.argmax()]
-    weights = _weights(places[0], shares)
-    others = _other_arms(run, target)
     loss = largest.drawing.loss
     return {
-        "trust": _trust(run, places, responses, sizes),
-        "weights": weights,
-        "abundance": _abundance(others),
-        "skipped": _skipped(others, largest.sources),
-        "response": pd.concat(responses).sort_values("column"),
-        "neurons": _neurons(largest.edits[row].neurons),
-        "loss": pd.DataFrame({"step": np.arange(1, len(loss) + 1), "loss": loss}),
+        # The verdict is that of the first feature set: the genes, if there are any.
+        "trust": trust_table(places[0], responses[0], sizes, run.setup.tuning.transfer),
+        "weights": weight_table(places[0], sizes),
+        "response": {name: np.concatenate([each[name] for each in responses])[order] for name in responses[0]},
+        "neurons": neuron_table(largest.edits[row].neurons),
+        "loss": {"step": np.arange(1, len(loss) + 1), "loss": loss},
     }
 
 
-def _response(
-    run: PredictionRun, number: int, target: Target, part: int, places: list[Place], shares: np.ndarray
-) -> pd.DataFrame:
-    """Each gene's change, averaged over the target's arms. Their errors are taken to move together."""
-    features = run.inputs.reader.feature_sets[part]
-    own = run.inputs.summaries[part].of(target.arms)
-    change = shares @ [each.edits[row].change for each, row in places]
-    errors = [each.estimate.error_variance[row] + each.edits[row].extra_variance for each, row in places]
-    control_mean = shares @ own.mean
-    columns = {
-        "change": change,
-        "error_variance": (shares @ np.sqrt(errors)) ** 2,
-        "cell_variance": (shares * own.size) @ [each.estimate.repeat_noise[row] for each, row in places],
-        "control_mean": control_mean,
-        "observed": observed_change(run.inputs, part, target),
-    }
-    for name in places[0][0].estimate.answers:
-        tables = np.array([each.estimate.answers[name][row] for each, row in places])
-        columns[name] = (shares @ np.sqrt(tables)) ** 2 if name.endswith("variance") else shares @ tables
-    unit = features.modality.change_unit
-    columns = {name: values * unit ** (1 + name.endswith("variance")) for name, values in columns.items()}
-    columns["log2_fold_change"] = features.modality.changes.log2_fold_change(control_mean, change)
-    expressing = run.expressing[part][:, number] / run.inputs.design.arms["n_cells"].to_numpy()[target.arms].sum()
-    columns["control_expressing"], columns["predicted_expressing"] = expressing
-    table = pd.DataFrame({name: values.astype(np.float32) for name, values in columns.items()})
-    table.insert(0, "column", features.columns)
-    return table if own.unmeasured is None else table[~own.unmeasured.all(0)]
-
-
-def _trust(
-    run: PredictionRun, places: list[list[Place]], responses: list[pd.DataFrame], sizes: np.ndarray
-) -> pd.DataFrame:
-    """The verdict is that of the first feature set: the genes, if there are any."""
-    evidence = pd.concat([each.estimate.evidence.iloc[[row]] for each, row in places[0]], ignore_index=True)
-    numbers = evidence.drop(columns=["verdict", "reason"]).astype(float)
-    extra = np.average([np.mean(each.edits[row].extra_variance) for each, row in places[0]], weights=sizes)
-    if len(evidence) > 1 or extra:
-        weights = numbers.notna().mul(sizes, axis=0)
-        mean = ((numbers * weights).sum() / weights.sum().where(weights.sum() > sizes.sum() / 2)).to_frame().T
-        for flag in evidence.select_dtypes(bool):
-            mean[flag] = mean[flag] >= 0.5
-        response = responses[0]
-        # The intervals are widened for prominent genes, which the expected error must not be.
-        error = response.get("fitted_variance", response["error_variance"])
-        noise = response.get("fitted_cell_variance", response["cell_variance"]) / sizes.sum()
-        pooled = [response["change"], error + extra, noise]
-        mean["expected_error"] = 0 * mean["expected_error"] + expected_error(*(np.array([each]) for each in pooled))
-        evidence = judge(mean, run.setup.tuning.transfer)
-    return evidence.assign(n_cells=sizes.sum())
-
-
-def _weights(places: list[Place], shares: np.ndarray) -> pd.DataFrame:
-    parts = []
-    for (each, row), share in zip(places, shares, strict=True):
-        sources = each.sources
-        estimated = each.estimate.weights[[row]].toarray()[0].astype(float)
-        weights = each.drawing.source_weights(estimated, sources["size"].to_numpy(), sources["part"].to_numpy())
-        parts.append(sources[["population", "sample", "condition"]].assign(weight=share * weights)[weights > 0])
-    table = pd.concat(parts).groupby(["population", "sample", "condition"])["weight"].sum().reset_index()
-    table["weight"] /= table.groupby("condition")["weight"].transform("sum")
-    return _as_sources(table).rename(columns={"condition": "treatment"})
-
-
-def _other_arms(run: PredictionRun, target: Target) -> pd.DataFrame:
+def _other_arms(run: PredictionRun, split: ArmSplit) -> pd.DataFrame:
     """The arms outside the query that are controls, or received a part of the treatment."""
     question = run.question
-    split = next(each for each in question.splits if each.edited[target.arms[0]])
     arms = question.design.arms[split.visible] if run.model is None else run.model.table
     names = set(question.treatment.names)
-    related = arms["treatment"].map({each: set(each.names) <= names for each in set(arms["treatment"])})
+    related = np.array([names.issuperset(each.names) for each in arms["treatment"]], dtype=bool)
     chosen = True if question.sources is None else question.sources.covers(arms)
-    return arms[related.to_numpy(bool) & chosen & ~(split.query.covers(arms) & (run.model is None))]
-
-
-def _abundance(arms: pd.DataFrame) -> pd.DataFrame:
-    """Each source's share of all sources' cells, without and with the treatment."""
-    controls = arms["n_cells"].where(arms["is_control"], 0).groupby(arms["population"]).sum()
-    parts = [pd.DataFrame(columns=["population", "treatment", "control_share", "treated_share", "log2_fold_change"])]
-    for label, own in arms[~arms["is_control"]].groupby("condition") if controls.any() else ():
-        treated = own.groupby("population")["n_cells"].sum().reindex(controls.index, fill_value=0)
-        # Half a cell keeps the ratio finite for a population that vanishes.
-        fold = np.log2((treated + 0.5) / (treated + 0.5).sum() / ((controls + 0.5) / (controls + 0.5).sum()))
-        shares = {"control_share": controls / controls.sum(), "treated_share": treated / treated.sum()}
-        parts.append(pd.DataFrame({"treatment": label, **shares, "log2_fold_change": fold}).reset_index())
-    return _as_sources(pd.concat(parts[1:] or parts))
-
-
-def _skipped(arms: pd.DataFrame, sources: pd.DataFrame) -> pd.DataFrame:
-    """The populations that could have been sources, and why they were not."""
-    arms = arms[arms["state"] == ""]
-    used = pd.MultiIndex.from_frame(arms[["population", "sample"]]).isin(
-        pd.MultiIndex.from_frame(sources[["population", "sample"]])
-    )
-    controls = arms[~used].groupby(["population", "sample"])["is_control"].agg(["any", "all"])
-    reasons = ["no treated cells", "no control cells"]
-    reason = np.select([controls["all"], ~controls["any"]], reasons, f"fewer than {MIN_CELLS} cells in an arm")
-    return _as_sources(controls[[]].assign(reason=reason).reset_index())
-
-
-def _as_sources(table: pd.DataFrame) -> pd.DataFrame:
-    return table.rename(columns={"population": "source", "sample": "source_sample"})
-
-
-def _neurons(tables: dict[str, np.ndarray] | None) -> pd.DataFrame:
-    """Quantiles of each neuron: the weighted sources' two arms, and the query before and after its edit."""
-    names = ["source_control", "source_treated", "query_control", "query_predicted"]
-    if tables is None:
-        return pd.DataFrame(columns=["neuron", "level", *names], dtype=np.float32)
-    n_levels, n_neurons = tables[names[0]].shape
-    places = {"neuron": np.repeat(np.arange(n_neurons), n_levels), "level": np.tile(tables["levels"], n_neurons)}
-    return pd.DataFrame(places | {name: tables[name].T.ravel().astype(np.float32) for name in names})
+    return arms[related & chosen & ~(split.query.covers(arms) & (run.model is None))]
 
 
 def _findings(run: PredictionRun) -> list[Finding]:
@@ -196,27 +96,37 @@ def _findings(run: PredictionRun) -> list[Finding]:
     return found
 
 
-def _warn_if_poor(trust: pd.DataFrame) -> None:
-    poor = trust[trust["verdict"] == "poor"]
+def _warn_if_poor(run: PredictionRun, trust: list[Table]) -> None:
     named = [
-        f"{' in '.join(map(repr, filter(None, (row.population, row.sample))))}: {row.reason}"
-        for row in poor.itertuples()
+        f"{' in '.join(map(repr, filter(None, (target.population, target.sample))))}: {table['reason'][0]}"
+        for target, table in zip(run.targets, trust, strict=True)
+        if table["verdict"][0] == "poor"
     ]
     if named:
         rest = f"; and {len(named) - 5} more" if len(named) > 5 else ""
         warn(f"Trust in this prediction is poor for {'; '.join(named[:5])}{rest}.")
 
 
-def _finished(table: pd.DataFrame, run: PredictionRun) -> pd.DataFrame:
-    """With the columns that all rows share, and without those that do not apply."""
+def _joined(tables: list[Table], run: PredictionRun) -> pd.DataFrame:
+    """All targets' rows, with the columns that they share and without those that do not apply. Text is categorical."""
     question = run.question
-    columns = (run.model or question.design).columns
-    applies = {"sample": question.query.samples, "source_sample": columns.sample_key, "modality": run.edits[1:]}
-    table = table.drop(columns=[name for name in applies if name in table and not applies[name]])
-    shared = {} if "treatment" in table else {"treatment": question.label}
-    shared |= {"dose": question.dose} if columns.dose_key else {}  # type: ignore[dict-item]
-    shared |= {"time": question.treatment.time} if columns.time_key else {}  # type: ignore[dict-item]
-    return storable(table.assign(**shared))
+    keys = (run.model or question.design).columns
+    target = np.repeat(np.arange(len(tables)), [len(next(iter(each.values()))) for each in tables])
+    columns = {name: pd.Categorical([getattr(each, name) for each in run.targets])[target] for name in QUERY}
+    for name in tables[0]:
+        values = np.concatenate([each[name] for each in tables])
+        columns[name] = pd.Categorical(values.astype(object)) if values.dtype.kind in "OU" else values
+    columns.setdefault("treatment", pd.Categorical([question.label])[0 * target])
+    columns["dose"] = np.full(len(target), question.dose)
+    columns["time"] = np.full(len(target), question.treatment.time)
+    applies = {
+        "sample": question.query.samples,
+        "source_sample": keys.sample_key,
+        "modality": run.edits[1:],
+        "dose": keys.dose_key,
+        "time": keys.time_key,
+    }
+    return pd.DataFrame({name: values for name, values in columns.items() if applies.get(name, True)})
 
 
 def _modalities(run: PredictionRun) -> pd.DataFrame:

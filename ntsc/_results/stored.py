@@ -22,8 +22,11 @@ def check_copy(adata: AnnData, *, copy: bool) -> None:
 
 def storable(table: pd.DataFrame) -> pd.DataFrame:
     """The table in a form that survives `write_h5ad` and `write_zarr`: text as categories, and a plain index."""
-    text = [name for name in table if not pd.api.types.is_numeric_dtype(table[name])]
-    return table.astype(dict.fromkeys(text, object)).astype(dict.fromkeys(text, "category")).reset_index(drop=True)
+    columns = {
+        name: values.array if pd.api.types.is_numeric_dtype(values) else pd.Categorical(values.to_numpy(object))
+        for name, values in table.items()
+    }
+    return pd.DataFrame(columns)
 
 
 def tool_of(adata: AnnData, key: str) -> str | None:

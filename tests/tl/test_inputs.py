@@ -216,7 +216,7 @@ def test_what_is_no_anndata_or_empty_is_refused():
 
 def test_a_late_failure_writes_nothing(monkeypatch):
     adata = counts()
-    monkeypatch.setattr("ntsc._model.tables._warn_if_poor", lambda _: 1 / 0)
+    monkeypatch.setattr("ntsc._model.tables._warn_if_poor", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         run(adata)
     assert_untouched(adata, counts())
