@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from contextual_measures import effect_scores, interferon_scores, network_scores
+from contextual_measures import effect_scores, group_scores, interferon_scores, network_scores
 from contextual_simulations import network_subtypes, smooth_effect
 from peers import make_envs
 
@@ -89,3 +89,4 @@ if __name__ == "__main__":
     if arguments.kang:
         kang = ntsc.datasets.kang_lupus(path=arguments.kang)
         show("Interferon", [{"case": "kang", **interferon_scores(kang, seed)} for seed in seeds])
+        show("Cell types", [{"case": "kang", **group_scores(kang, seed)} for seed in seeds])

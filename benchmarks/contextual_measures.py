@@ -1,7 +1,9 @@
 """Scores of the contextual tools against the truth and against simpler models. The tests share them."""
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
+from scipy.special import ndtri
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score, roc_auc_score
 
@@ -41,7 +43,7 @@ def network_scores(adata: AnnData, seed: int) -> dict[str, float]:
     upper = np.triu_indices(truth.shape[1], 1)
     true = np.concatenate([truth[np.bincount(subtype[clusters == i]).argmax()][upper] for i in range(len(truth))])
     found = np.concatenate(
-        [ntsc.get.contextual_network(adata, "cluster", i).to_numpy()[upper] for i in range(len(truth))]
+        [ntsc.get.contextual_network(adata, "cluster", i, long=True)["estimate"] for i in range(len(truth))]
     )
     pooled = np.tile(np.linalg.inv(np.corrcoef(adata.X[:, : truth.shape[1]].T))[upper], len(truth))
     return {
@@ -74,4 +76,30 @@ def interferon_scores(adata: AnnData, seed: int) -> dict[str, float]:
         "known cell types": error(means_by(2 * np.unique(types, return_inverse=True)[1] + treated)),
         "monocyte AUROC": roc_auc_score(np.isin(types[compared], MONOCYTES), effects[compared].mean(1)),
         "leakage": adata.uns["contextual_effects"]["params"]["leakage"],
+    }
+
+
+def group_scores(adata: AnnData, seed: int) -> dict[str, float]:
+    """Each cell type's effect against its plain difference: in all cells, and from one half of them to the other."""
+    genes = [*INTERFERON_GENES, "CCL2", "CCL8"]
+    y = pd.DataFrame(adata[:, genes].X.toarray(), adata.obs_names, genes)
+    arms = [adata.obs["condition"] != "control", adata.obs["cell_type"].astype(str)]
+
+    def compared(learned: np.ndarray, scored: np.ndarray) -> pd.DataFrame:
+        ntsc.tl.contextual_effects(adata, "condition", genes=genes, learn_from=learned, rng=seed)
+        groups = y[scored].groupby([each[scored] for each in arms])
+        table = ntsc.get.contextual_effects(adata, "cell_type").set_index(["group", "gene"])
+        table["plain"] = (groups.mean().loc[True] - groups.mean().loc[False]).stack()
+        table["variance"] = (groups.sem().loc[True] ** 2 + groups.sem().loc[False] ** 2).stack()
+        return table
+
+    half = np.random.default_rng(seed).random(adata.n_obs) < 0.5
+    whole = compared(half | ~half, half | ~half)
+    split = compared(half, ~half)
+    reach = np.sqrt((split["upper"] - split["effect"]) ** 2 + ndtri(0.95) ** 2 * split["variance"])
+    return {
+        "largest gap": (whole["effect"] - whole["plain"]).abs().max(),
+        "largest gap, modelled": (whole["modelled"] - whole["plain"]).abs().max(),
+        "root mean square gap, modelled": np.sqrt(((whole["modelled"] - whole["plain"]) ** 2).mean()),
+        "coverage of the other half": ((split["effect"] - split["plain"]).abs() <= reach).mean(),
     }

@@ -86,4 +86,5 @@ def depth_by_sample(log_depth: np.ndarray, arm: np.ndarray, sample: np.ndarray, 
 def shares_to_keep(expected: np.ndarray, arm: np.ndarray, tuning: ContextualTuning) -> np.ndarray:
     """What brings each cell's arm down to the shallowest, given the `expected` log depths as cells by arms."""
     excess = expected[np.arange(len(arm)), arm] - expected.min(1)
+    excess[excess < tuning.least_depth_gap] = 0
     return np.exp(-tuning.depth_step * np.rint(excess / tuning.depth_step))

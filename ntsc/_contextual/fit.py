@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -39,12 +39,17 @@ class RidgeTrial(NamedTuple):
 
 
 def fit_contextual(
-    given: Observations, context: np.ndarray, held_out: np.ndarray, options: ContextualOptions, groups: object = ()
+    given: Observations,
+    context: np.ndarray,
+    held_out: np.ndarray,
+    options: ContextualOptions,
+    least_z: float,
+    groups: Any = (),
 ) -> ContextualFit:
     """Fit the three `MODELS`, and choose one.
 
     `held_out` marks the cells that stop training and choose penalties and model; the final archetypes use all cells.
-    `groups` numbers the sets of cells that the jackknife leaves out in turn.
+    The slopes vary if their z-score exceeds `least_z`. `groups` numbers the sets that the jackknife leaves out in turn.
     """
     tuning = options.tuning
     x, x_mean, x_spread = _standardised(given.x[:, 1:])
@@ -69,7 +74,8 @@ def fit_contextual(
         candidates = [replace(trials[-1].penalties, **{name: penalty}) for penalty in tuning.penalties]
         trials.append(_best(candidates, equations, check, basis[held_out]))
         z.append(_score_test(check, *trials[-2:]))
-    chosen = max((i for i in (1, 2) if z[i] > tuning.least_z and trials[i].error < trials[0].error), default=0)
+    needed = {1: tuning.least_z, 2: least_z}
+    chosen = max((i for i in needed if z[i] > needed[i] and trials[i].error < trials[0].error), default=0)
 
     def archetypes(of: NormalEquations, penalties: Penalties) -> np.ndarray:
         solution = of.solve(penalties)

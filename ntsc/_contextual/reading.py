@@ -49,6 +49,8 @@ class ContextualCells:
     Nothing that is read follows the seed, because what a group's own cells show must not depend on it.
     """
 
+    training: np.ndarray
+
     def __init__(
         self,
         adata: AnnData,
@@ -87,12 +89,12 @@ class ContextualCells:
             raise ValueError(f"{listed(source.genes[barcodes])} are hashtags or guides. Leave them out of genes.")
         self.genes = genes[np.argsort(gene_names(var)[genes].astype(str), kind="stable")]
         self.sources = [ThinnedFeatures(self.reader, features) for features in self.reader.feature_sets]
-        self.log_depths = np.full((len(self.sources), adata.n_obs), np.nan)
+        self.log_depths = [np.full(adata.n_obs, np.nan) for _ in self.sources]
         for each, log_depth in zip(self.sources, self.log_depths, strict=True):
             log_depth[self.training] = each.log_depth(self.training)
             expected = depth_by_sample(log_depth, self.arm, self.sample, options.tuning)
             each.kept = shares_to_keep(expected, self.arm, options.tuning)
-        self.allowed[self.training] = np.isfinite(self.log_depths[0, self.training])
+        self.allowed[self.training] = np.isfinite(self.log_depths[0][self.training])
         self.training = self.training[self.allowed[self.training]]
         self._check_counts(conditions)
         if self.uses_state:

@@ -122,10 +122,7 @@ def _effects(cells: ContextualCells, order: np.ndarray) -> tuple[ContextualFit, 
             " other arm, and the effects are unreliable. Use a context that the treatment does not change."
         )
     given = Observations(with_ones(is_treated), observed[cells.training], importance, is_network=False)
-    fit = fit_contextual(given, context, folds == 0, options, groups)
-    refits = [fit] * tuning.refits
-    for turn in range(1, tuning.refits + 1 if fit.model == "contextual" else 0):
-        refits[turn - 1] = fit_contextual(given, context, folds == turn, replace(options, seed=options.seed + turn))
+    fit, refits = _fit_and_refit(given, context, folds, groups, options)
     if not cells.uses_state:
         # The state is measured after the treatment, so adjusting a group for it would remove part of the effect.
         observed -= cells.for_all(fit.encoder.weights) @ (fit.archetypes[:, 0] + fit.archetypes[:, 1] / 2)
@@ -144,6 +141,22 @@ def _effects(cells: ContextualCells, order: np.ndarray) -> tuple[ContextualFit, 
     return fit, params, arrays
 
 
+def _fit_and_refit(
+    given: Observations, context: np.ndarray, folds: np.ndarray, groups: np.ndarray, options: ContextualOptions
+) -> tuple[ContextualFit, list[ContextualFit]]:
+    """The refits show how uncertain the encoder is, and settle the model where the first fold leaves it open."""
+    tuning = options.tuning
+    fit = fit_contextual(given, context, folds == 0, options, tuning.suggestive_z, groups)
+    if fit.model == "contextual":
+        starts = {turn: replace(options, seed=options.seed + turn) for turn in range(1, tuning.refits + 1)}
+        refits = [fit_contextual(given, context, folds == turn, starts[turn], tuning.suggestive_z) for turn in starts]
+        z = [each.scores["z"].iloc[-1] for each in (fit, *refits)]
+        if z[0] > tuning.least_z or np.mean(z) > tuning.least_mean_z:
+            return fit, refits
+        fit = fit_contextual(given, context, folds == 0, options, tuning.least_z, groups)
+    return fit, [fit] * tuning.refits
+
+
 def _leakage(context: np.ndarray, is_treated: np.ndarray, importance: np.ndarray, held_out: np.ndarray) -> float:
     """The share of the treatment's variance, in held-out cells, that a linear function of the context explains."""
     root = np.sqrt(importance)
@@ -159,7 +172,13 @@ def _networks(cells: ContextualCells, order: np.ndarray) -> tuple[ContextualFit,
     held_out = cells.deal(cells.options.tuning.folds) == 0 if cells.columns.sample_key is None else _samples_out(cells)
     y = observed[cells.training]
     context = cells.context[cells.training]
-    fit = fit_contextual(Observations(with_ones(y), y, np.ones(len(y)), True), context, held_out, cells.options)
+    fit = fit_contextual(
+        Observations(with_ones(y), y, np.ones(len(y)), True),
+        context,
+        held_out,
+        cells.options,
+        cells.options.tuning.least_z,
+    )
     arrays = {
         "population": fit.population[order[:, None] + 1, order],
         "archetypes": fit.archetypes[:, order[:, None] + 1, order],

@@ -33,6 +33,10 @@ class ContextualTuning:
     """Ridge penalties, tried from the strongest."""
     least_z: float = 3.0
     """The z-score at which a model replaces a simpler one. It is high because both were tuned on the same cells."""
+    suggestive_z: float = 1.0
+    """Above this, effects that vary are tested on the other folds too, since one fold alone is a weak test."""
+    least_mean_z: float = 2.0
+    """What they must then reach over all fits."""
     folds: int = 5
     """One in so many cells or samples is held out."""
     refits: int = 3
@@ -50,7 +54,9 @@ class ContextualTuning:
     most_clusters: int = 8
     """More of those would give the outcomes away."""
     depth_step: float = 0.05
-    """Log ratios of depth are rounded to this, so that arms of equal depth lose no molecule."""
+    """Log ratios of depth are rounded to this, so that a few more cells do not change every draw."""
+    least_depth_gap: float = 0.1
+    """A smaller log ratio moves a mean by about 0.01, which is not worth the time and the molecules."""
     depth_penalty: float = 10.0
     """The ridge that keeps an arm's depth steady in contexts where it has few cells."""
     state: StateTuning = StateTuning()  # noqa: RUF009
