@@ -49,21 +49,28 @@ class NearestState:
     centres: np.ndarray
     limits: np.ndarray
     """The squared distance from each centre beyond which a cell is unlike its cells."""
+    group_limits: np.ndarray
+    """Likewise for the mean of a group, which shows a difference that is lost in each cell's noise."""
     states: np.ndarray
 
     @classmethod
     def to(cls, arms: np.ndarray, parts: Parts, tuning: DrawingTuning) -> "NearestState":
         rows = np.flatnonzero(np.isin(parts.arm, arms))
-        return cls(parts.centre[rows], tuning.unfamiliar_distance * parts.reach[rows], parts.state[rows])
+        limits = tuning.unfamiliar_cell * parts.reach[rows]
+        # Files of format 1 have no covariances.
+        spread = np.maximum(np.trace(parts.covariance[rows], axis1=1, axis2=2), parts.reach[rows] / 4)
+        return cls(parts.centre[rows], limits, tuning.unfamiliar_group * spread, parts.state[rows])
 
     def of_group(self, cells: Cells, mean: np.ndarray, network: Network) -> "NearestState":
-        """Count against each of `cells` how far their `mean` lies outside the components."""
+        """Rule out the states that the `mean` of `cells` is far from, within the components or outside them."""
         x = cells.x
         deviation = (mean - network.centre.cpu().numpy()).astype(np.float64)
-        outside = deviation @ deviation - np.square(deviation @ network.loadings).sum()
-        energy = np.square(x.data if sp.issparse(x) else x, dtype=np.float64).sum() / x.shape[0]
-        noise = (energy - np.square(mean, dtype=np.float64).sum()) / max(x.shape[0] - 1, 1)
-        return replace(self, limits=self.limits - max(outside - noise, 0))
+        scores = deviation @ network.loadings
+        energy = np.square(x.data if sp.issparse(x) else x, dtype=np.float64).sum() / len(cells)
+        noise = (energy - np.square(mean, dtype=np.float64).sum()) / max(len(cells) - 1, 1)
+        distances = squared_distances(scores[None], self.centres)[0] + deviation @ deviation - scores @ scores - noise
+        too_far = (distances > self.group_limits) & (len(cells) > 1)
+        return replace(self, limits=np.where(too_far, -1, self.limits))
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         """Each cell's state, or -1 where it is unlike all. Without described sources, none is held to be unlike."""

@@ -51,8 +51,10 @@ class DrawingTuning:
     """The share of the covariance that the sources lost which the query loses too."""
     chance: float = 4.0
     """Noise in a covariance has eigenvalues up to twice their root mean square. This is that factor, squared."""
-    unfamiliar_distance: float = 2.5
+    unfamiliar_cell: float = 2.5
     """A cell is unfamiliar at this multiple of the squared distance within which 95% of a source's state lies."""
+    unfamiliar_group: float = 0.9
+    """So is a group whose mean is this far, in the state's variance. Donors lie below 0.2, and lineages above 1."""
     most_sources: int = 32
     """The heaviest sources show how cells respond; more would only cost time."""
 
