@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+import ntsc
 from ntsc import pl
 from ntsc._cells import to_dense
 from ntsc._design.labels import gene_names, in_memory
 from ntsc._docs import documented
 from ntsc._files import PathLike, atomic, check_writable
+from ntsc._keys import ERROR_FACTORS
 from ntsc._reading.multimodal import with_results
 from ntsc._reading.origins import sources_of
 from ntsc._report.markup import figure, folded, page, section, table
@@ -19,6 +22,7 @@ from ntsc._report.names import obvious_symbols
 from ntsc._report.opening import opening
 from ntsc._report.screens import ENTRY, entries_of, screen_symbols
 from ntsc._report.summary import find_result, summary
+from ntsc._results.prediction import Prediction
 from ntsc.pl._result import MOST_ROWS, Result, largest
 
 __all__ = ["write_report"]
@@ -79,10 +83,10 @@ def write_report(
         sections = [*_of_screen(adata, gene_symbols), *sections]
     elif "trust" in result:
         title = title or f"Predicted {'reversal of' if params['reverse'] else 'response to'} {params['treated']}"
-        everything = Result.of(adata, key, None, gene_symbols, most=None)
-        symbols = everything.gene_symbols or obvious_symbols(everything.prediction.genes(adata, key)[0])
+        var, _ = Prediction(**result).genes(adata, key)
+        symbols = gene_symbols or params["gene_symbols"] or obvious_symbols(var)
         everything = Result.of(adata, key, None, symbols, most=None)
-        sections = [*_top_genes(everything), *sections, *_plots(everything)]
+        sections = [sections[0], *_top_genes(everything), *sections[1:], *_plots(everything)]
     if len(result.get("skipped", ())):
         sections.append(section("Sources that were skipped", "", _at_most(result["skipped"])))
     settings = {name: ", ".join(map(str, np.ravel(value))) for name, value in params.items() if value is not None}
@@ -103,7 +107,7 @@ def _top_genes(result: Result) -> Iterator[str]:
     modalities = result.genes["modality"][result.genes["modelled"]].unique()
     for modality in modalities:
         genes = result.modelled(modality)
-        tables = []
+        tables: list[str] = []
         for name in result.queries[:MOST_ROWS]:
             own = response.xs(name, axis=1, level=1).reindex(genes.index).dropna(subset="change")
             top = own.iloc[largest(own["change"].to_numpy(), TOP_ROWS)].astype({"called": bool})
@@ -118,7 +122,7 @@ def _top_genes(result: Result) -> Iterator[str]:
 
 
 def _plots(result: Result) -> Iterator[str]:
-    named = {"gene_symbols": result.gene_symbols}
+    named: dict[str, Any] = {"gene_symbols": result.gene_symbols}
     plots = [("Response", "The largest changes, with 90% intervals.", partial(pl.response, **named), MOST_PANELS)]
     if len(result.queries) > MOST_PANELS:
         plots.append(("Overview", "The largest changes in each query.", partial(pl.heatmap, **named), MOST_ROWS))
@@ -147,6 +151,9 @@ def _of_screen(screen: AnnData, gene_symbols: str | None) -> Iterator[str]:
     caption = "The size of each response, clustered, and beside it what was measured and how far to trust the rest."
     yield figure("The grid", caption, partial(pl.screen, screen))
     entries = entries_of(screen)
+    if ERROR_FACTORS in screen.obsm and not entries["measured"].all():
+        caption = "Chosen together. The gain is the share of the remaining error that each is expected to remove."
+        yield section("What to measure next", caption, table(ntsc.tl.suggest(screen)))
     for heading, measured in (("Largest predicted responses", False), ("Largest measured responses", True)):
         top = entries[entries["measured"] == measured].nlargest(TOP_ROWS, "size").sort_index()
         if top.empty:
@@ -156,7 +163,7 @@ def _of_screen(screen: AnnData, gene_symbols: str | None) -> Iterator[str]:
         change, lower, upper = (to_dense(in_memory(each[rows])) for each in matrices)
         marks = np.where((lower > 0) | (upper < 0), "*", "")
         top["top_genes"] = [
-            ", ".join(f"{names[gene]} {values[gene]:+.2f}{own[gene]}" for gene in largest(values, 4))
+            ", ".join(f"{names[gene]} {values[gene]:+.2f}{own[gene]}" for gene in largest(values, 3))
             for values, own in zip(change, marks, strict=True)
         ]
         columns = [name for name in (*ENTRY, "size", "verdict", "expected_error", "top_genes") if name in top]

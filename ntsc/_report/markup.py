@@ -13,6 +13,7 @@ from matplotlib import pyplot as plt
 from ntsc._report.names import METHOD_NAMES, METRIC_NAMES
 
 DPI = 130
+PLAIN_NAMES = METHOD_NAMES | METRIC_NAMES
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1a1a1a; background: #fff; max-width: 72rem; margin: 2rem auto;
   padding: 0 1rem; overflow-wrap: break-word }
@@ -73,8 +74,7 @@ def table(frame: pd.DataFrame) -> str:
 
 
 def _heading(name: str) -> str:
-    first, comma, rest = name.partition(",")
-    return (METRIC_NAMES | {"n_cells": "Cells"}).get(first, first.replace("_", " ").capitalize()) + comma + rest
+    return (PLAIN_NAMES | {"n_cells": "Cells"}).get(name, name.replace("_", " ").capitalize())
 
 
 def _text(name: object, value: object) -> str:
@@ -82,4 +82,4 @@ def _text(name: object, value: object) -> str:
         return "yes" if value else "no"
     if isinstance(value, float):
         return "–" if np.isnan(value) else format(value, "g" if name in ("dose", "time") else ".3f")
-    return METHOD_NAMES.get(str(value), str(value)) if name == "method" else str(value)
+    return PLAIN_NAMES.get(str(value), str(value)) if name in ("method", "metric") else str(value)

@@ -13,9 +13,9 @@ from ntsc._report.names import METHOD_NAMES, METRIC_NAMES, lower_is_better
 from ntsc._report.summary import FOLD, VERDICTS, find_result, headline_metrics, query_names
 
 MEASURES = {
-    "change_error": "the genes' mean change",
-    "response_error": "the response beyond noise",
-    "mmd": "the distribution of the cells (MMD)",
+    "change_error": "the error of the mean change",
+    "response_error": "the error beyond noise",
+    "mmd": "the distance between the cells (MMD)",
 }
 MOST_NAMES = 5
 
@@ -41,12 +41,15 @@ def _predicted(result: dict[str, Any]) -> str:
     cells += f" of {_names(query_names(trust))}" if params["celltype_key"] or "sample" in trust else ""
     modalities = result["modalities"]
     features = [f"{row.n_features:,} features of {row.modality}" for row in modalities.itertuples()]
-    noun = {"continuous": "markers", "binary": "peaks"}.get(params["scale"], "genes")
-    what = _names(features) if len(features) > 1 else f"{modalities['n_features'].iloc[0]:,} {noun}"
+    noun = {"continuous": "marker", "binary": "peak"}.get(params["scale"], "gene")
+    what = _names(features) if len(features) > 1 else _count(modalities["n_features"].iloc[0], noun)
     sentence = f"ntsc predicted {what} in {cells}, {'without' if params['reverse'] else 'under'} {treatment}."
-    sources = query_names(result["weights"][["source"]].rename(columns={"source": "population"}))
-    if params["celltype_key"] and len(sources):
-        sentence += f" It learned the response from {_names(sorted(set(sources)))}."
+    by_sample = "sample" in trust and "source_sample" in result["weights"]
+    sources = sorted(set(result["weights"]["source_sample" if by_sample else "source"]))
+    if params["held_out_in_turn"]:
+        sentence += " Each was held out in turn, and its response learned from the others."
+    elif sources and (by_sample or params["celltype_key"]):
+        sentence += f" It learned the response from {_names(sources)}."
     return sentence
 
 
@@ -104,9 +107,8 @@ def _comparisons(scores: pd.DataFrame) -> list[str]:
         metrics = [name for name in MEASURES if name in set(own["metric"])] or headline_metrics(own)[:1]
         sentences = list(filter(None, (_comparison(own[own["metric"] == name], name) for name in metrics)))
         if sentences:
-            paragraphs.append(
-                f"Against the held-out data{f' of {modality}' if modality else ''}: {' '.join(sentences)}"
-            )
+            whose = f" of {modality}" if modality else ""
+            paragraphs.append(" ".join([f"The prediction{whose} was tested on held-out data.", *sentences]))
     return paragraphs
 
 
@@ -127,11 +129,13 @@ def _comparison(scores: pd.DataFrame, metric: str) -> str:
     for method, name in rivals.items():
         both = values[["ntnet", method]].dropna().mean()
         margin = (errors[method] - errors["ntnet"]).mean()
-        verb = "tied with" if len({f"{each:.3f}" for each in both}) == 1 else "beat" if margin > 0 else "lost to"
-        outcomes.append(f"{verb} {name} ({both['ntnet']:.3f} against {both[method]:.3f})")
+        ours, theirs = (f"{value:.3f}" for value in both)
+        verb = "tied with" if ours == theirs else "beat" if margin > 0 else "lost to"
+        outcomes.append(f"{verb} {name} ({ours} against {theirs})")
     if not outcomes:
         return ""
-    sentence = f"On {MEASURES.get(metric, METRIC_NAMES.get(metric, metric))}, NTNet {' and '.join(outcomes)}."
+    joint = " and " if outcomes[0].split()[0] == outcomes[-1].split()[0] else " but "
+    sentence = f"By {MEASURES.get(metric, METRIC_NAMES.get(metric, metric))}, NTNet {joint.join(outcomes)}."
     # A mean over the folds must not hide those that were lost.
     lost = errors.index[errors["ntnet"] > errors.get("no_change", np.inf)].to_frame(index=False)
     if len(lost) and len(errors) > 1:

@@ -8,6 +8,7 @@ from anndata import AnnData
 
 from ntsc._cells import Matrix, to_dense
 from ntsc._design.labels import check_anndata, in_memory
+from ntsc._keys import SCREEN_KEY
 from ntsc._reading.matrix import BlockMatrix
 from ntsc._results.stored import stored, tool_of
 
@@ -21,8 +22,7 @@ def is_screen(adata: AnnData) -> bool:
 
 def screen_record(adata: AnnData) -> dict[str, Any]:
     """What `tl.complete_screen` left in `uns`, which a concatenation of screens has lost."""
-    keys = [key for key in adata.uns if tool_of(adata, key) == "complete_screen"]
-    return stored(adata, keys[0], "complete_screen") if keys else {"params": {}}
+    return stored(adata, SCREEN_KEY, "complete_screen") if tool_of(adata, SCREEN_KEY) else {"params": {}}
 
 
 def screen_symbols(adata: AnnData, gene_symbols: str | None) -> str | None:

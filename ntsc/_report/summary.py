@@ -50,7 +50,7 @@ def of_modality(scores: pd.DataFrame, modality: str | None = None) -> pd.DataFra
 
 def headline_metrics(scores: pd.DataFrame) -> list[str]:
     present = scores["metric"].unique().tolist()
-    return [name for name in HEADLINE_METRICS if name in present] or present[:3]
+    return ([name for name in HEADLINE_METRICS if name in present] or present)[:3]
 
 
 def summary(adata: AnnData, *, key: str = "ntnet") -> dict[str, pd.DataFrame]:
@@ -87,14 +87,11 @@ def _mean_scores(scores: pd.DataFrame) -> pd.DataFrame:
 
 
 def _beside_baselines(scores: pd.DataFrame, query: list[str]) -> pd.DataFrame:
-    scores = scores.astype({"method": str, "metric": str})
-    rows = [*query, "modality"] if "modality" in scores else query
-    wide = scores.set_index([*rows, "metric", "method"])["value"].unstack(["metric", "method"])
-    columns = {}
-    for metric in ("mmd", "change_error"):
-        shifts = wide[metric].drop(columns=["ntnet", "no_change"])
-        columns[metric] = wide[metric, "ntnet"]
-        columns[f"{metric}, no change"] = wide[metric, "no_change"]
+    scores = scores[scores["metric"].isin(["mmd", "change_error"])].astype({"method": str, "metric": str})
+    kind = ["modality", "metric"] if "modality" in scores else ["metric"]
+    wide = scores.set_index([*kind, *query, "method"])["value"].unstack()
+    table = wide[["ntnet", "no_change"]].rename(columns={"no_change": "no change"})
+    for _, shifts in wide.drop(columns=["ntnet", "no_change"]).groupby(kind, observed=True):
         if shifts.notna().any(axis=None):
-            columns[f"{metric}, best shift"] = shifts[shifts.mean().idxmin()]
-    return pd.DataFrame(columns).reset_index()
+            table.loc[shifts.index, "best shift"] = shifts[shifts.mean().idxmin()]
+    return table.rename_axis(columns=None).reset_index()

@@ -1,6 +1,6 @@
 """Predicted against observed, gene by gene."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -121,7 +121,8 @@ def _scatter(panel: Axes, table: pd.DataFrame) -> None:
     margin = 0.14 * (np.ptp(points) or 1)
     limits = (points.min() - margin, points.max() + margin)
     panel.plot(limits, limits, color=GREY, linewidth=0.8, linestyle="--", zorder=0)
-    panel.scatter(*points.T, s=6 if len(points) > 200 else 14, color="0.55", alpha=0.6, linewidths=0, rasterized=True)
+    size = 6 if len(points) > 200 else 14
+    panel.scatter(table["observed"], table["predicted"], s=size, color="0.55", alpha=0.6, linewidths=0, rasterized=True)
     panel.set(xlim=limits, ylim=limits)
     panel.locator_params(nbins=5)
 
@@ -135,26 +136,29 @@ def _name(panel: Axes, table: pd.DataFrame, colours: dict[int, str]) -> None:
     named = table.iloc[list(colours)]
     panel.scatter(named["observed"], named["predicted"], s=16, c=list(colours.values()), linewidths=0, zorder=3)
     # textalloc draws the whole figure on every call, so it gets an empty one of the panel's size.
-    blank = Figure(tuple(panel.bbox.size / panel.figure.dpi))
+    blank = Figure((panel.bbox.width / panel.figure.dpi, panel.bbox.height / panel.figure.dpi))
     FigureCanvasAgg(blank)
     # One point in each few pixels is enough to tell where a name would hide some.
     step = np.ptp(panel.get_xlim()) / 100
     obstacles = np.unique(np.round(table[["observed", "predicted"]].to_numpy() / step), axis=0) * step
-    *_, texts, lines = textalloc.allocate(
+    placed: Any = textalloc.allocate(
         blank.add_axes((0, 0, 1, 1), xlim=panel.get_xlim(), ylim=panel.get_ylim(), xticks=[], yticks=[]),
         named["observed"],
         named["predicted"],
         [plain(name) for name in named.index],
         x_scatter=obstacles[:, 0],
         y_scatter=obstacles[:, 1],
+        x_lines=[np.array(panel.get_xlim())],
+        y_lines=[np.array(panel.get_ylim())],
         textsize=NAME_SIZE,
         margin=0.012,
         min_distance=0.02,
-        max_distance=0.45,
-        nbr_candidates=600,
+        max_distance=0.6,
+        nbr_candidates=1500,
         draw_all=False,
         avoid_label_lines_overlap=True,
     )
+    *_, texts, lines = placed
     for text, line, colour in zip(texts, lines, colours.values(), strict=True):
         if text is not None:
             style = {"ha": text.get_horizontalalignment(), "size": NAME_SIZE, "color": colour, "in_layout": False}

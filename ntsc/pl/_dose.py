@@ -1,7 +1,6 @@
 """The response along the dose."""
 
 import warnings
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,23 +9,17 @@ from matplotlib.artist import Artist
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from ntsc._cells import stack, to_csr, to_dense
-from ntsc._design.labels import as_labels, check_anndata, check_labels, in_memory, lowest_keys
-from ntsc._design.strata import Columns, Strata
+from ntsc._design.labels import check_anndata
 from ntsc._design.wanted import choose_labels
 from ntsc._errors import check_integer
-from ntsc._model.matching import line_up
 from ntsc._model.ntnet import NTNet
-from ntsc._model.prediction import read_question
-from ntsc._model.question import Request, ask_model, inherited
-from ntsc._model.scoring import observed_change, targets_of
+from ntsc._model.question import Request
 from ntsc._reading.multimodal import as_anndata
 from ntsc._reading.reader import MatrixChoice
-from ntsc._results.cells import with_genes_of
-from ntsc._threads import threads_for_blocks
 from ntsc.pl._docs import documented_plot
+from ntsc.pl._dose_curves import AS_TRAINED, DoseCurves
 from ntsc.pl._figure import BLACK, GREY, AxesLike, Drawn, category_colours, dot, finish, legend, panels, plain
-from ntsc.pl._result import Genes, Result
+from ntsc.pl._result import Genes
 
 STEPS_BETWEEN_DOSES = 3
 MOST_STEPS = 12
@@ -102,29 +95,24 @@ def dose_response(
     if others or not len(seen):
         raise ValueError("A dose response is drawn for one treatment that the model saw. Name one with treated=.")
     doses, logarithmic = _grid(seen)
-    cells, arms = _sample(
-        adata, model, treatment, query, MatrixChoice(layer, use_raw, gene_symbols=gene_symbols), max_cells
-    )
-    is_control = (arms["condition"] != treatment).to_numpy()
-
-    def predict(dose: float) -> Result:
-        predicted = model.predict(cells[is_control], treatment, dose=dose, time=time, gene_symbols=gene_symbols)
-        return Result.of(predicted, "ntnet", None, most=None)
-
+    choice = MatrixChoice(layer, use_raw, gene_symbols=gene_symbols)
     with warnings.catch_warnings():
         # Low doses have no response to trust. The verdict at the highest is drawn instead.
         warnings.filterwarnings("ignore", "Trust in this prediction|The dose")
-        highest = predict(doses[-1])
-        tables = {doses[-1]: highest.response()}
+        found = DoseCurves(adata, model, Request(AS_TRAINED, choice, treatment, time=time, query=query), max_cells)
+        # Missing genes have been warned of by now.
+        warnings.filterwarnings("ignore", ".* genes are missing")
+        highest = found.predict(doses[-1])
+        tables = {doses[-1]: found.predicted(highest)}
         rows, unit = highest.shown(tables[doses[-1]]["change"], genes, 3, modality, sets=False)
-        tables |= {dose: predict(dose).response() for dose in doses[:-1]}
-        given = np.unique(arms["dose"][~is_control])
-        observed = {dose: _observed(cells, model, highest, dose) for dose in given}
+        tables |= {dose: found.predicted(found.predict(dose)) for dose in doses[:-1]}
+        observed = {dose: found.observed(highest, dose) for dose in found.given_doses}
 
     colours = category_colours(adata, model.fitted.columns.celltype_key, highest.queries)
     poor = highest.trust["verdict"] == "poor"
     axes = panels(len(rows), ax, size=(3.2, 3.1))
     for panel, gene in zip(axes, rows, strict=True):
+        panel.axhline(0, color="0.85", linewidth=0.8, zorder=0)
         for dose in seen:
             panel.axvline(dose, color="0.7", linestyle=":", linewidth=0.9, zorder=0)
         curves = pd.DataFrame([tables[dose].loc[gene] for dose in doses])
@@ -152,45 +140,3 @@ def _grid(seen: np.ndarray) -> tuple[list[float], bool]:
     steps = int(np.clip(MOST_STEPS // (len(knots) - 1), 1, STEPS_BETWEEN_DOSES))
     between = (np.geomspace if logarithmic else np.linspace)(knots[:-1], knots[1:], steps, endpoint=False)
     return sorted([*between.ravel().tolist(), float(seen[-1])]), logarithmic
-
-
-def _sample(
-    adata: AnnData, model: NTNet, treatment: str, query: object, choice: MatrixChoice, max_cells: int
-) -> tuple[AnnData, pd.DataFrame]:
-    """Some control and treated cells of each population that has controls, in memory, and each cell's arm."""
-    strata = Strata.read(adata, inherited(adata, Columns(None, None, ()), model.fitted))
-    table = strata.table
-    check_labels("control label", [strata.columns.control], table["condition"])
-    populations = table["population"][strata.is_control].tolist()
-    wanted = populations if query is None else as_labels(query) or populations
-    check_labels("population in query", wanted, populations)
-    is_treated = (table["condition"] == treatment) & (table["dose"] > 0)
-    used = table.index[table["population"].isin(wanted) & (strata.is_control | is_treated)]
-    keys = strata.cell_keys(adata, 0)
-    rows = np.sort(
-        np.concatenate([lowest_keys(np.flatnonzero(strata.of_cell == each), keys, max_cells) for each in used])
-    )
-    with warnings.catch_warnings():
-        # The prediction says it too.
-        warnings.filterwarnings("ignore", ".* genes are missing")
-        matrix = line_up(adata, model.fitted, choice)[0].matrix
-    x = stack(list(matrix.map(to_csr if matrix.sparse else to_dense, rows, dense=False, description="Reading cells")))
-    obs = in_memory(adata.obs).iloc[rows].set_axis(rows.astype(str)).copy()
-    return with_genes_of(adata, x, obs, matrix.var), table.iloc[strata.of_cell[rows]].reset_index(drop=True)
-
-
-@threads_for_blocks()
-def _observed(cells: AnnData, model: NTNet, result: Result, dose: float) -> pd.DataFrame:
-    """Genes by populations: the change at one dose, measured as a held-out one is, within samples and at one depth."""
-    params = result.prediction.params
-    choice = MatrixChoice(gene_symbols=result.gene_symbols)
-    request = Request(Columns(None, None, ()), choice, params["treated"], dose, params["time"])
-    source, fitted, _ = line_up(cells, model.fitted, choice)
-    question = ask_model(cells, replace(request, query=result.queries, use_other_treatments=False), source, fitted)
-    inputs = read_question(question, source, np.zeros(len(question.design.arms), dtype=int), train=False)
-    table = pd.DataFrame(np.nan, result.genes.index, result.queries)
-    for target in targets_of(question.design, question.query, question.edited, question.held_out):
-        for part, features in enumerate(inputs.reader.feature_sets):
-            change = observed_change(inputs, part, target) * features.modality.change_unit
-            table.loc[table.index[features.columns], target.population] = change
-    return table

@@ -73,10 +73,22 @@ def colour_bar(panel: Axes, image: AxesImage, label: str, extend: str = "neither
     """A slim bar, whatever the panel's size."""
     height = panel.bbox.height / panel.figure.dpi
     width = panel.bbox.width / panel.figure.dpi
-    shape = {"shrink": min(1, 2 / height), "aspect": 16, "fraction": min(0.5, 0.25 / width), "pad": 0.08 / width}
+    shape: dict[str, Any] = {
+        "shrink": min(1, 2 / height),
+        "aspect": 16,
+        "fraction": min(0.5, 0.25 / width),
+        "pad": 0.08 / width,
+    }
     bar = panel.figure.colorbar(image, ax=panel, extend=extend, **shape)
     bar.set_label(label, fontsize="small")
     bar.ax.tick_params(labelsize="small")
+
+
+def mark_tiles(panel: Axes, image: AxesImage, marked: np.ndarray) -> None:
+    """Put a dot on the `marked` tiles of a heat map."""
+    rows, columns = np.nonzero(marked)
+    dark = image.to_rgba(np.asarray(image.get_array()))[marked, :3].mean(1) < 0.5
+    panel.scatter(columns, rows, s=6, c=np.where(dark, "white", BLACK).tolist(), linewidths=0)
 
 
 def panels(count: int, ax: AxesLike, *, size: tuple[float, float] = (3.0, 2.8), ncols: int = 4) -> list[Axes]:

@@ -6,7 +6,6 @@ from anndata import AnnData
 
 from ntsc.pl._docs import documented_plot
 from ntsc.pl._figure import (
-    BLACK,
     DIVERGING,
     AxesLike,
     Drawn,
@@ -14,6 +13,7 @@ from ntsc.pl._figure import (
     finish,
     label_columns,
     label_rows,
+    mark_tiles,
     panels,
     plain,
     subtitle,
@@ -74,8 +74,7 @@ def heatmap(
     width = 1.5 + max(text_inches(rows), 0.6 * names_inches) + 0.32 * max(2, len(result.queries))
     (panel,) = axes = panels(1, ax, size=(width, 0.8 + 0.75 * names_inches + 0.18 * max(8, len(rows))))
     image = panel.imshow(change, cmap=DIVERGING, vmin=-reach, vmax=reach, aspect="auto", interpolation="none")
-    shades = np.where(np.abs(change[called]) > 0.6 * reach, "white", BLACK)
-    panel.scatter(*np.nonzero(called)[::-1], s=7, c=shades.tolist(), linewidths=0)
+    mark_tiles(panel, image, called)
     label_rows(panel, rows)
     label_columns(panel, result.queries, 45)
     panel.set_xticklabels([f"{plain(name)} ({verdict})" for name, verdict in result.trust["verdict"].items()])

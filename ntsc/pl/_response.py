@@ -142,9 +142,7 @@ def contrast(
     axes = _intervals(result, table.loc[rows], "difference", f"Difference in the change\nof mean {unit}", ax)
     for panel, name in zip(axes, result.queries, strict=True):
         skill = table["skill", name].max()
-        note = (
-            f"skill in left-out sources: {skill:.2f} (none is 0)" if np.isfinite(skill) else "too few sources to test"
-        )
+        note = f"skill in left-out sources: {skill:.2f}" if np.isfinite(skill) else "too few sources to test"
         joint = " " if len(name) + len(str(reference)) < 22 else "\n"
         subtitle(panel, f"{plain(name)}{joint}minus {plain(reference)}", note)
     return finish(axes, ax, show)

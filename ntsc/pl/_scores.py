@@ -55,8 +55,8 @@ def scores(
     adata
         Holds a result of :func:`ntsc.tl.evaluate` or :func:`ntsc.tl.ntnet_predict`, or is a table of scores.
     metrics
-        By default ``mmd``, ``mmd_degs``, ``change_error`` and ``response_error``, as far as it has them, and otherwise
-        its first three.
+        By default the first three that it has of ``mmd``, ``mmd_degs``, ``change_error`` and ``response_error``, or
+        else of its own.
     modality
         The feature type whose scores to draw. By default the first.
     key
@@ -125,8 +125,10 @@ def _draw_metric(panel: Axes, metric: str, folds: pd.DataFrame, methods: list[st
     panel.barh(range(len(methods)), means, height=0.72, color="0.87")
     offsets = dict(zip(colours, np.linspace(-0.3, 0.3, len(colours) + 2)[1:-1], strict=True))
     places = folds["method"].map(methods.index) + folds["group"].map(offsets)
-    panel.scatter(folds["value"], places, c=folds["group"].map(colours).tolist(), s=16, linewidths=0, zorder=3)
-    for place in np.flatnonzero(means.isna()):
+    crowded = len(folds) > 100 * len(methods)
+    shades = folds["group"].map(colours).tolist()
+    panel.scatter(folds["value"], places, c=shades, s=2 if crowded else 16, lw=0, zorder=3, rasterized=crowded)
+    for place in np.flatnonzero(means.isna()).tolist():
         style: dict[str, Any] = {"va": "center", "size": "x-small", "color": "0.5"}
         panel.text(0.06, place, "not scored", transform=panel.get_yaxis_transform(), **style)
     for method, line in REFERENCE_LINES.items():

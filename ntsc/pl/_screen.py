@@ -12,23 +12,22 @@ from ntsc._design.labels import as_labels, check_labels, gene_names, in_memory
 from ntsc._report.screens import entries_of, screen_symbols
 from ntsc.pl._docs import documented_plot
 from ntsc.pl._figure import (
-    BLACK,
     DIVERGING,
     VERDICT_COLOURS,
     AxesLike,
     Drawn,
     colour_bar,
-    dot,
     finish,
     label_columns,
     legend,
+    mark_tiles,
     panels,
     plain,
     text_inches,
 )
 
 MOST_NAMES = 70
-STATES = {"measured": "#333333", **VERDICT_COLOURS}
+STATES = {"measured": "#DDDDDD", **VERDICT_COLOURS}
 
 
 @documented_plot()
@@ -94,23 +93,23 @@ def screen(
     )
     responses, trust = axes = panels(2, ax, size=size)
     # A few extreme entries must not wash out the rest.
-    reach = np.nanquantile(np.abs(values), 0.99) or 1
-    palette = {"cmap": "RdPu", "vmin": 0} if gene is None else {"cmap": DIVERGING, "vmin": -reach}
-    image = responses.imshow(values, vmax=reach, aspect="auto", interpolation="none", **palette)
-    label = "Root mean square change" if gene is None else f"Change in {plain(gene)}"
-    colour_bar(responses, image, label, extend="max" if gene is None else "both")
+    least, reach = np.nanquantile(np.abs(values), [0.01, 0.99])
+    reach = reach or 1
+    least = least if least < reach else 0
+    palette = "RdPu" if gene is None else DIVERGING
+    lowest = least if gene is None else -reach
+    image = responses.imshow(values, cmap=palette, vmin=lowest, vmax=reach, aspect="auto", interpolation="none")
+    colour_bar(responses, image, "Root mean square change" if gene is None else f"Change in {plain(gene)}", "both")
     shades = ListedColormap(list(STATES.values()))
     trust.imshow(states, cmap=shades, vmin=-0.5, vmax=len(STATES) - 0.5, aspect="auto", interpolation="none")
     responses.set_title("Response")
     trust.set_title("Trust")
     _name(responses, trust, values, entries.groupby(["treatment", "step"])["label"].first())
     drawn = set(entries["state"])
-    key = [(name.capitalize(), Patch(color=STATES[name])) for code, name in enumerate(STATES) if code in drawn]
     if max(values.shape) <= MOST_NAMES and 0 in drawn:
-        measured = (states == 0).to_numpy()
-        dark = np.where(np.abs(values.to_numpy()[measured]) > 0.6 * reach, "white", BLACK)
-        responses.scatter(*np.nonzero(measured)[::-1], s=4, c=dark.tolist(), linewidths=0)
-        key.insert(0, ("Measured", dot(BLACK, ".")))
+        mark_tiles(responses, image, (states == 0).to_numpy())
+        responses.set_title("Response (• measured)")
+    key = [(name.capitalize(), Patch(color=STATES[name])) for code, name in enumerate(STATES) if code in drawn]
     legend(axes, ax, key)
     return finish(axes, ax, show)
 

@@ -212,6 +212,7 @@ def ranking(
     label_rows(panel, result.queries)
     panel.set(xlabel="Root mean square of the predicted changes")
     panel.set_xlim(0, (1.05 + room / 3) * (table["size"].max() or 1))
+    panel.locator_params("x", nbins=5)
     skill = table["skill"].max()
     note = f"rank correlation in left-out sources: {skill:.2f}" if np.isfinite(skill) else "too few sources to test"
     subtitle(panel, f"Response to {plain(result.prediction.params['treated'])}", note)

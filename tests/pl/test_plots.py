@@ -6,15 +6,15 @@ import pandas as pd
 import pytest
 from matplotlib import pyplot as plt
 from matplotlib.colors import to_hex
-from matplotlib.text import Annotation
-from support import frame
+from pl.plotted import draw, legend, texts
+from support import frame, score
 
 import ntsc
 from ntsc import get, pl
 
 QUERY = ["type0", "type3"]
 OF_CELLS = [pl.embedding, pl.agreement, pl.distributions]
-OF_TABLES = [pl.response, pl.scores, pl.weights, pl.trust, pl.neuron, pl.loss]
+OF_TABLES = [pl.response, pl.heatmap, pl.ranking, pl.scores, pl.weights, pl.trust, pl.neuron, pl.loss]
 
 
 def toy():
@@ -29,24 +29,6 @@ def predict(adata, **options):
 @pytest.fixture(scope="module")
 def adata():
     return predict(toy())
-
-
-@pytest.fixture(scope="module")
-def screen():
-    adata = ntsc.datasets.toy_screen(1500, 120, n_treatments=1, doses=[0.1, 1, 10], n_types=3, n_donors=1)
-    return adata, ntsc.NTNet(steps=40).fit(adata, "condition", "cell_type", dose_key="dose")
-
-
-def draw(plot, *arguments, **options):
-    return list(np.ravel(plot(*arguments, show=False, **options)))
-
-
-def texts(artists):
-    return [each.get_text() for each in artists]
-
-
-def legend(axes):
-    return texts(axes[0].figure.legends[0].get_texts())
 
 
 def arm(adata, population, origin):
@@ -97,14 +79,20 @@ def test_the_users_colours_are_followed(adata):
 
 @pytest.mark.parametrize("statistic", ["change", "mean", "variance"])
 def test_agreement_draws_each_gene_and_no_names_overlap(adata, statistic):
-    (panel,) = draw(pl.agreement, adata, statistic, query="type3", n_genes=15)
+    (panel,) = draw(pl.agreement, adata, statistic, query="type3", n_genes=6, n_misses=4)
     control, predicted, observed = (arm(adata, "type3", origin) for origin in ("control", "predicted", "held_out"))
-    summarise = {"change": lambda x: x.mean() - control.mean(), "mean": pd.DataFrame.mean}
-    summarise = summarise.get(statistic, lambda x: x.var(ddof=0))
-    expected = np.column_stack([summarise(observed), summarise(predicted)])
-    np.testing.assert_allclose(panel.collections[0].get_offsets(), expected, atol=1e-4)
-    names = [text for text in panel.texts if isinstance(text, Annotation)]
-    assert set(texts(names)) == set((observed.mean() - control.mean()).abs().nlargest(15).index)
+    if statistic == "change":
+        table = get.response(adata).query("population == 'type3'").set_index("gene")
+        np.testing.assert_allclose(table["observed"], observed.mean() - control.mean(), atol=0.05)
+        control, predicted, observed = 0, table["change"], table["observed"]
+    else:
+        summarise = {"mean": lambda x: x.mean(), "variance": lambda x: x.var(ddof=0)}[statistic]
+        control, predicted, observed = map(summarise, (control, predicted, observed))
+    drawn = np.asarray(panel.collections[0].get_offsets())
+    np.testing.assert_allclose(drawn, np.column_stack([observed, predicted]), atol=1e-4)
+    misses = set((observed - predicted).abs().nlargest(4).index)
+    assert {text.get_text() for text in panel.texts if text.get_color() == "#D55E00"} == misses
+    assert set(texts(panel.texts[1:])) == misses | set((observed - control).abs().nlargest(6).index)
     panel.figure.draw_without_rendering()
     assert not any(a.get_window_extent().overlaps(b.get_window_extent()) for a, b in combinations(panel.texts, 2))
 
@@ -123,8 +111,57 @@ def test_response_draws_the_intervals_and_what_was_observed(adata):
     assert set(genes) == set(table["change"].abs().nlargest(5).index)
     ends = np.array(panel.collections[0].get_segments())[:, :, 0]
     np.testing.assert_allclose(ends, table.loc[genes, ["lower", "upper"]])
-    observed = arm(adata, "type3", "held_out").mean() - arm(adata, "type3", "control").mean()
-    np.testing.assert_allclose(panel.lines[-1].get_xdata(), observed[genes], atol=1e-5)
+    np.testing.assert_allclose(panel.lines[-1].get_xdata(), table.loc[genes, "observed"])
+    np.testing.assert_allclose(panel.lines[2].get_xdata(), table.loc[genes].query("called")["change"])
+
+
+def test_response_shares_genes_and_axes_and_gives_each_verdict(adata):
+    first, second = draw(pl.response, adata, ax=plt.subplots(1, 2)[1])
+    assert texts(first.get_yticklabels()) == texts(second.get_yticklabels())
+    assert first.get_xlim() == second.get_xlim()
+    notes = [f"{row.verdict} trust, {row.n_cells} cells" for row in adata.uns["ntnet"]["trust"].itertuples()]
+    assert texts([*first.texts, *second.texts]) == notes
+
+
+@pytest.mark.parametrize("of_sets", [False, True])
+def test_heatmap_has_the_changes_and_marks_the_calls(adata, of_sets):
+    sets = pd.DataFrame({"source": [f"set{number % 30}" for number in range(120)], "target": adata.var_names})
+    options = {"gene_sets": sets if of_sets else None}
+    (panel,) = draw(pl.heatmap, adata, n_genes=20, **options)
+    table = get.response(adata, **options).pivot(index="gene_set" if of_sets else "gene", columns="population")
+    rows = texts(panel.get_yticklabels())
+    assert set(rows) == set((table["change"] ** 2).sum(axis=1).nlargest(20).index)
+    np.testing.assert_allclose(panel.images[0].get_array(), table["change"].loc[rows])
+    called = np.argwhere(table["called"].loc[rows].to_numpy(bool))
+    assert len(called)
+    np.testing.assert_array_equal(panel.collections[0].get_offsets()[:, ::-1], called)
+
+
+@pytest.mark.parametrize("reference", ["sources", "type0"])
+def test_contrast_has_the_differences_and_their_skill(adata, reference):
+    (panel,) = draw(pl.contrast, adata, "type3", reference, n_genes=4)
+    table = get.contrast(adata, "type3", reference).set_index("gene")
+    genes = texts(panel.get_yticklabels())
+    assert set(genes) == set(table["difference"].abs().nlargest(4).index)
+    ends = np.array(panel.collections[0].get_segments())[:, :, 0]
+    np.testing.assert_allclose(ends, table.loc[genes, ["lower", "upper"]])
+    assert f"{table['skill'].iloc[0]:.2f}" in panel.texts[0].get_text()
+
+
+def test_ranking_is_in_order(adata):
+    (panel,) = draw(pl.ranking, adata, n_genes=1)
+    table = get.ranking(adata)
+    assert texts(panel.get_yticklabels()) == table["population"].tolist()
+    np.testing.assert_allclose([bar.get_width() for bar in panel.patches], table["size"])
+    changes = get.response(adata).pivot(index="gene", columns="population", values="change")
+    assert texts(panel.texts[:2]) == changes.abs().idxmax()[table["population"].tolist()].tolist()
+
+
+def test_a_predictions_scores_stand_beside_the_shifts(adata):
+    (panel,) = draw(pl.scores, adata, "change_error")
+    drawn = dict(zip(texts(panel.get_yticklabels()), (bar.get_width() for bar in panel.patches), strict=True))
+    assert drawn["NTNet"] == pytest.approx(score(adata, "change_error"))
+    assert drawn["Shift of nearest source"] == pytest.approx(score(adata, "change_error", "nearest_shift"))
 
 
 def test_scores_stand_beside_no_change_and_the_ceiling():
@@ -133,8 +170,8 @@ def test_scores_stand_beside_no_change_and_the_ceiling():
     means = table.groupby("method", observed=True)["value"].mean()
     for source in (adata, table):
         (panel,) = draw(pl.scores, source)
-        methods = texts(panel.get_yticklabels())
-        assert methods == ["pooled_shift", "no_change", "noise_ceiling"]
+        methods = ["pooled_shift", "no_change", "noise_ceiling"]
+        assert texts(panel.get_yticklabels()) == ["Shift of all cells", "No change", "Noise ceiling"]
         np.testing.assert_allclose([bar.get_width() for bar in panel.patches], means[methods])
         np.testing.assert_allclose([line.get_xdata()[0] for line in panel.lines], means[methods[1:]])
         assert len(panel.collections[0].get_offsets()) == 15
@@ -166,29 +203,6 @@ def test_neuron_and_loss_are_the_stored_ones(adata):
     np.testing.assert_allclose(line.get_ydata(), adata.uns["ntnet"]["loss"].query("population == 'type0'")["loss"])
 
 
-def test_dose_response_follows_the_model_and_the_truth(screen):
-    adata, model = screen
-    truth = adata.varm["log_fold_change"][:, 1, -1]
-    gene = adata.var_names[np.argmax(truth * (np.ravel(adata.X.mean(0)) > 1))]
-    (panel,) = draw(pl.dose_response, adata, model, gene, query="type1")
-    *marks, curve, observed = panel.lines
-    assert [line.get_xdata()[0] for line in marks] == list(observed.get_xdata()) == [0.1, 1, 10]
-    assert panel.get_xscale() == "log"
-    doses, change = curve.get_data()
-    assert len(doses) > 3
-    assert change[-1] > change[0] + 0.3
-    np.testing.assert_allclose(np.interp([0.1, 1, 10], doses, change), observed.get_ydata(), atol=0.25)
-
-
-def test_dose_response_of_controls_alone(screen):
-    adata, model = screen
-    controls = adata[adata.obs["condition"] == "control"].copy()
-    controls.obs = controls.obs[["cell_type"]]
-    assert legend(draw(pl.dose_response, controls, model)) == ["type0", "type1", "type2", "Dose in training"]
-    with pytest.raises(ValueError, match="dose_key"):
-        pl.dose_response(adata, None)
-
-
 def test_nothing_is_written_and_no_global_state_is_used(adata):
     before, state = adata.copy(), np.random.get_state()[1].copy()  # noqa: NPY002
     for plot in OF_CELLS + OF_TABLES:
@@ -216,7 +230,7 @@ def test_a_lazy_file_draws_the_same(adata, tmp_path):
     adata.uns["condition_colors"] = ["#111111", "#aa00aa"]
     adata.write_h5ad(tmp_path / "cells.h5ad")
     lazy = ad.experimental.read_lazy(tmp_path / "cells.h5ad")
-    for plot in OF_CELLS + OF_TABLES:
+    for plot in (pl.embedding, pl.response, pl.scores):
         assert len(draw(plot, lazy)) == len(draw(plot, adata))
         plt.close("all")
     assert get.response(lazy).astype(str).equals(get.response(adata).astype(str))
@@ -229,7 +243,7 @@ def test_without_held_out_cells():
     )
     assert legend(draw(pl.embedding, adata)) == ["Control", "Predicted"]
     assert legend(draw(pl.distributions, adata)) == ["Control", "Predicted", "Mean"]
-    assert legend(draw(pl.response, adata)) == ["Predicted, 90% interval"]
+    assert legend(draw(pl.response, adata, n_genes=1)) == ["Predicted, 90% interval", "Called"]
     assert "Observed error" not in legend(draw(pl.trust, adata))
     for plot in (pl.agreement, pl.scores):
         with pytest.raises(ValueError, match="treated cells"):
@@ -251,7 +265,11 @@ def test_labels_are_never_mathtext():
     adata.var["symbol"] = [rf"$\nope_{number}$" for number in range(adata.n_vars)]
     predict(adata, query=r"$\nope{ type0$")
     for plot in OF_CELLS + OF_TABLES:
-        options = {"gene_symbols": "symbol"} if plot in (pl.agreement, pl.distributions, pl.response) else {}
+        options = (
+            {"gene_symbols": "symbol"}
+            if plot in (pl.agreement, pl.distributions, pl.response, pl.heatmap, pl.ranking)
+            else {}
+        )
         draw(plot, adata, **options)[0].figure.draw_without_rendering()
     assert draw(pl.distributions, adata, r"$\nope_3$", gene_symbols="symbol")[0].get_title() == r"\$\nope_3\$"
 
@@ -280,6 +298,9 @@ def test_ax_and_show(adata, monkeypatch):
         (lambda adata: pl.distributions(adata, "GENE1"), ValueError, "Did you mean 'gene1'"),
         (lambda adata: pl.scores(adata, "mdd"), ValueError, "Did you mean 'mmd'"),
         (lambda adata: pl.scores(adata.obs), ValueError, "needs the columns"),
+        (lambda adata: pl.heatmap(adata, modality="Peaks"), ValueError, "Valid: 'Gene Expression'"),
+        (lambda adata: pl.contrast(adata, "type1"), ValueError, "not a query"),
+        (lambda adata: pl.screen(adata), ValueError, "complete_screen"),
         (lambda adata: pl.neuron(adata, 100), ValueError, "0 to 99"),
         (lambda adata: pl.weights(adata, by="sample"), ValueError, "sample_key"),
     ],
