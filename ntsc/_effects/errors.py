@@ -1,9 +1,11 @@
 """Variances: of arms with few rows, and of the errors of estimated changes."""
 
+from statistics import NormalDist
+
 import numpy as np
 
 TINY = 1e-15
-HALF_WIDTH = 1.6449
+HALF_WIDTH = NormalDist().inv_cdf(0.95)
 """Of a 90% interval, in standard deviations."""
 POOLED_ROWS = 4
 """Rows that the variance of the other arms is worth to one arm's."""

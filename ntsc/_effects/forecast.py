@@ -112,5 +112,6 @@ class SourceForecast:
             "novelty": self.novelty,
             "noise_share": noise_share,
             "looks_treated": displaced & (noise_share < self.tuning.mostly_noise / 2),
+            "left_out_error": np.where(self.trials.usable.any(), self.trials.usual_error, np.nan),
             "n_sources": self.n_sources,
         }

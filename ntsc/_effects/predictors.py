@@ -58,7 +58,8 @@ class Neighbourhood:
         own_deviation = np.sqrt(self.queries.variance)
         deviation = np.sqrt(self.near @ self.sources.variance)
         spread = 2 * (own_deviation - deviation) / (own_deviation + deviation)
-        gain = self._gain(np.abs(near))
+        size = np.abs(near)
+        gain = np.tanh((size * self.gap).sum(1, keepdims=True) / ((size * deviation).sum(1, keepdims=True) + TINY))
         made = [near, *corrections, fold, responsive * self.gap, near * spread, near * gain]
         noise_products = np.zeros((len(near), len(made)))
         for name, slope in {"fold": fold_slope, "convergence": responsive}.items():
@@ -75,7 +76,8 @@ class Neighbourhood:
     @cached_property
     def between(self) -> np.ndarray:
         """The variance of the sources' control levels."""
-        return np.maximum(self.even @ self.sources.level**2 - (self.even @ self.sources.level) ** 2, 0)
+        level = self.sources.level - self.sources.level.mean(0)
+        return np.maximum(self.even @ level**2 - (self.even @ level) ** 2, 0)
 
     def error_terms(self, change: np.ndarray) -> np.ndarray:
         """Causes by queries by genes, in the order of `ErrorPrior`."""
@@ -153,12 +155,6 @@ class Neighbourhood:
         total += np.float32(1e-12)
         rest = 1 - np.take_along_axis(self.near, nearest, 1).sum(1, keepdims=True)
         return self._shrunk((1 - rest) * change / total + rest * self.raw_change, noise / total**2)
-
-    def _gain(self, size: np.ndarray) -> np.ndarray:
-        """The log ratio of each query's level to the sources', over the genes that respond."""
-        own = (size * np.maximum(self.level + self.gap, 0)).sum(1, keepdims=True)
-        usual = (size * np.maximum(self.level, 0)).sum(1, keepdims=True)
-        return 2 * (own - usual) / (own + usual + TINY)
 
 
 def _normalised(weights: np.ndarray) -> np.ndarray:

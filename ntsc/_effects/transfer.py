@@ -26,16 +26,9 @@ NO_FACTS = {
     "noise_share": np.nan,
     "looks_treated": False,
     "n_sources": 0,
+    "left_out_error": np.nan,
     "expected_error": np.nan,
 }
-
-
-def transferred_change(effects: Effects, wanted: pd.DataFrame, tuning: TransferTuning = DEFAULTS) -> np.ndarray:
-    """The change alone, cheaply. A wanted entry is not among its own sources, so this serves for leaving out."""
-    change = np.zeros((len(wanted), effects.change.shape[1]), np.float32)
-    for rows, _, forecast in forecasts(effects, wanted, tuning):
-        change[rows] = forecast.change
-    return change
 
 
 def transfer(
@@ -77,8 +70,9 @@ def _posterior(
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """The forecast, corrected by the measured entries' own cells; and the share of the answer that is theirs."""
     change = forecast.change.copy()
-    fitted = forecast.error_variance * (1 + forecast.tuning.missing_genes * missing)
-    variance = fitted + forecast.ignorance + forecast.shared_noise
+    control_noise = forecast.queries.control_noise
+    variance = forecast.error_variance + forecast.ignorance + forecast.shared_noise
+    variance += forecast.tuning.missing_genes * missing * (variance + 2 * control_noise)
     treated_variance = forecast.treated_variance.copy()
     own_share = np.zeros(len(change), np.float32)
     tested = forecast.n_sources >= forecast.tuning.fewest_groups
@@ -86,7 +80,6 @@ def _posterior(
     if len(at):
         change[at], variance[at], treated_variance[at], own_share[at] = _with_own_cells(forecast, at, variance[at])
         tested[at] = forecast.trials.sources.noise[forecast.own[at]].any(1)
-    control_noise = forecast.queries.control_noise
     repeat_noise = treated_variance / size + control_noise
     widening = np.where(forecast.own[:, None] < 0, forecast.trials.widening(change, variance + repeat_noise), 1)
     found = {

@@ -121,6 +121,11 @@ class Trials:
         return self.residuals / np.sqrt(self.error_variance + self.left_out.noise + TINY)
 
     @cached_property
+    def usual_error(self) -> float:
+        """The trials' squared error, over that of no change."""
+        return float((self.residuals**2).sum() / ((self.left_out.change**2 * self.usable).sum() + TINY))
+
+    @cached_property
     def nearest_distance(self) -> float:
         """How far a left-out source usually is from the nearest other."""
         return _mean(np.where(self.allowed, self.distance - self.distance_noise, np.inf).min(1))

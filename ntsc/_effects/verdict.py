@@ -5,7 +5,7 @@ import pandas as pd
 
 from ntsc._tuning.transfer import TransferTuning
 
-FACTS = ["expected_error", "measured", "novelty", "noise_share", "looks_treated"]
+FACTS = ["expected_error", "measured", "novelty", "noise_share", "looks_treated", "left_out_error"]
 NO_RESPONSE = "the sources hardly respond beyond noise, so no change is predicted, though it may well respond itself"
 NO_SKILL = "the sources predict one another little better than no change does, so they say little of its response"
 
@@ -22,7 +22,7 @@ def judge(evidence: pd.DataFrame, tuning: TransferTuning) -> pd.DataFrame:
     It needs ``expected_error``, NaN where untested. The other `FACTS` are optional.
     """
     facts = evidence.reindex(columns=FACTS).to_numpy(float, na_value=np.nan).T
-    error, measured, novelty, noise_share, looks_treated = facts
+    error, measured, novelty, noise_share, looks_treated, left_out_error = facts
     measured = measured > 0
     looks_treated = looks_treated > 0
     unlike = novelty > tuning.poor_novelty
@@ -38,6 +38,7 @@ def judge(evidence: pd.DataFrame, tuning: TransferTuning) -> pd.DataFrame:
         (np.isnan(error), "unknown", f"too few sources to tell: it takes {tuning.fewest_groups} to leave out in turn"),
         (error > tuning.poor_error, "poor", NO_SKILL),
         (error > tuning.good_error, "fair", "only part of the change is likely to be caught"),
+        (left_out_error > tuning.good_left_out_error, "fair", "left-out sources were predicted only in part"),
         (novelty > tuning.good_novelty, "fair", "no source is close to it, so it may respond in ways that none did"),
         (np.isfinite(error), "good", "it is like the sources, and left-out sources were predicted well"),
     ]

@@ -81,7 +81,7 @@ class TransferTuning:
     faint_response: float = 0.15
     """Sources half count as not responding if their largest squared change is this share of that between cells."""
     missing_genes: float = 1.0
-    """Error variance grows by this times the share of the model's genes that the query lacks."""
+    """The variance of error and noise grows by this times the share of the model's genes that the query lacks."""
     own_tails: tuple[float, ...] = (0.05, 0.3, 1.0, 3.0, 16.0)
     """Multiples of the error variance that an entry's own cells choose between, gene by gene."""
     own_prior_count: float = 20.0
@@ -102,10 +102,12 @@ class TransferTuning:
     """Independent sources needed before their errors say anything about a query's."""
     good_error: float = 0.4
     """The expected error up to which most of the change is caught."""
+    good_left_out_error: float = 0.55
+    """Where left-out sources err by more, a low expected error is more luck than skill."""
     poor_error: float = 0.8
     """The expected error from which no change would do almost as well."""
-    good_novelty: float = 1.0
-    """Beyond it the query is farther from every source than they are from one another."""
+    good_novelty: float = 1.2
+    """Beyond it the query is clearly farther from every source than they are from one another."""
     poor_novelty: float = 1.3
     """Beyond it left-out sources say nothing of the query."""
     mostly_noise: float = 0.75
