@@ -38,8 +38,8 @@ class ScreenTuning:
     """Updates of the variances. More no longer change the error."""
     loadings: tuple[float, ...] = (1.0, 0.5, 0.6, 0.7, 0.85, 1.2, 1.4, 1.7, 2.0)
     """How much of each part may show in a pair. The first is independent action."""
-    loading_spread: float = 0.3
-    """The prior standard deviation of its logarithm."""
+    departure_cost: float = 10.0
+    """The deviance that another loading must save, so that a few noisy pairs do not overrule independence."""
     mix_ridge: float = 0.7
     """Pulls the mix of other populations towards their plain mean."""
     few_treatments: float = 4.0

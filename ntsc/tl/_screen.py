@@ -126,10 +126,11 @@ def complete_screen(
     parts = [run.complete(part) for part in range(len(inputs.summaries))]
 
     def joined(name: str) -> np.ndarray:
-        arrays = [getattr(each, name) for each in parts]
-        return (
-            arrays[0] if len(parts) == 1 and (np.diff(modelled) > 0).all() else np.hstack(arrays)[:, modelled.argsort()]
-        )
+        """In the order of the input's genes. A large screen has no room for a copy."""
+        values = getattr(parts[0], name) if len(parts) == 1 else np.hstack([getattr(each, name) for each in parts])
+        for block in np.array_split(values, values.size // 2**20 + 1):
+            block[:] = block.take(modelled.argsort(), 1)
+        return values
 
     applies = {"sample": (entries["sample"] != "").any(), "dose": dose_key, "time": time_key}
     labels = [name for name in ("population", "sample", "condition", "dose", "time") if applies.get(name, True)]

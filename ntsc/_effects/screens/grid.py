@@ -109,7 +109,11 @@ class Grid:
 
         power = np.einsum("eg,eg->g", self.change, self.change) / len(entries)
         self.scale = np.sqrt(power + 0.01 * power.mean() + 1e-20).astype(np.float32)
-        self.groups = self._group_features()
+        noise = np.nan_to_num(self.row_variance) * (effects.rows == "cells") / self.scale**2
+        signal = np.maximum(power / self.scale**2 - noise * self.sampling.mean(), 0.02 * power / self.scale**2) + 1e-6
+        self.groups = self._grouped(signal if effects.rows == "cells" else np.square(self.mean / self.scale).mean(0))
+        # For each group: the mean square of true changes, and the variance of a cell. Other rows' noise is fitted.
+        self.signal, self.noise = (each[self.groups].mean(1, np.float32)[:, None, None] for each in (signal, noise))
         per_group = tuning.value_budget // (len(self.groups) * self.entry[: tuning.most_references].size)
         self.stride = -(-self.groups.shape[1] // max(per_group, 1))
         self.learned = self.groups[:, :: self.stride]
@@ -122,12 +126,6 @@ class Grid:
         weights = sp.csr_matrix(self.weight[None, repeated] / self.weight[repeated].sum())
         variance = mean_of_known(weights, self.effects.variance[repeated])[0]
         return variance if len(repeated) else variance + np.nan
-
-    @cached_property
-    def noise(self) -> np.ndarray:
-        """For each group, the known variance of a cell, on the standard scale. Other rows' noise is fitted."""
-        known = np.nan_to_num(self.row_variance) * (self.effects.rows == "cells")
-        return (known / self.scale**2)[self.groups].mean(1)[:, None, None].astype(np.float32)
 
     @cached_property
     def sampling(self) -> np.ndarray:
@@ -176,7 +174,8 @@ class Grid:
         """For each group, the variance between units under one treatment."""
         deviations = self.learning - self.standard(self.mean, self.learned)[:, self.treatment]
         squares = np.einsum("beg,beg->b", deviations, deviations) / self.learned.shape[1]
-        return ((squares + 0.5) / (len(self.size) - len(self.treatments) + 1))[:, None, None].astype(np.float32)
+        prior = 0.5 * np.square(self.learning).mean((1, 2)) + 1e-6
+        return ((squares + prior) / (len(self.size) - len(self.treatments) + 1))[:, None, None].astype(np.float32)
 
     def standard(self, values: np.ndarray, features: np.ndarray) -> np.ndarray:
         """Rows of `values` on the standard scale, as groups by rows by `features`."""
@@ -193,12 +192,8 @@ class Grid:
         rows = self.control[entries]
         return self.noise * ((rows[:, None] == rows) / self.control_size[entries]).astype(np.float32)
 
-    def _group_features(self) -> np.ndarray:
-        """Equal groups, ordered by how much of a feature's change is signal. A few features fill up the last."""
-        if self.effects.rows == "cells":
-            signal = -np.nan_to_num(self.row_variance) / self.scale**2
-        else:
-            signal = np.square(self.mean).mean(0) / self.scale**2
+    def _grouped(self, signal: np.ndarray) -> np.ndarray:
+        """Equal groups of features, in the order of their `signal`. A few features are in two, to fill them up."""
         most = np.clip(self.tuning.group_budget // len(self.treatments) ** 2, 1, self.tuning.most_groups)
         length = -(-len(signal) // most)
         count = -(-len(signal) // length)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from scipy.spatial.distance import cdist
 from scipy.special import expit
 
 from ntsc._design.treatment import Treatment
@@ -34,13 +33,12 @@ class TreatmentLikeness:
     ) -> "TreatmentLikeness":
         """`energy` is the mean squared change under each of the `measured` treatments."""
         rows = [
-            (name, dose, value / len(each.names))
-            for each, value in zip(measured, energy, strict=True)
-            for name, dose in zip(each.names, each.doses, strict=True)
+            (name, len(each.names), value) for each, value in zip(measured, energy, strict=True) for name in each.names
         ]
-        by_name = pd.DataFrame(rows, columns=["name", "dose", "energy"]).groupby("name")
-        peak = by_name["energy"].mean()
-        strength = np.sqrt(0.1 + 0.9 * peak / max(peak.mean(), 1e-20))
+        table = pd.DataFrame(rows, columns=["name", "parts", "energy"])
+        table = table[table["parts"] == table.groupby("name")["parts"].transform("min")]
+        peak = (table["energy"] / table["parts"]).groupby(table["name"]).mean()
+        strength = np.sqrt(0.03 + 0.97 * peak / max(peak.mean(), 1e-20))
         return cls(Span.of(measured), strength, None if features is None else directions(features))
 
     def kernels(self, treatments: Sequence[Treatment]) -> dict[str, np.ndarray]:
@@ -69,18 +67,15 @@ class TreatmentLikeness:
 
         starts = np.cumsum(counts) - counts
         active = np.maximum.reduceat(activity, starts)
-        same_label = _same(pd.Index([each.label for each in treatments]))
         kernels["offset"] = np.outer(active, active)
         if counts.max() > 1:
             joint = np.minimum.reduceat(activity, starts) * np.maximum.reduceat(strength, starts) * (counts > 1)
             kernels["partner"] = summed(same_name) * np.outer(joint, joint)
-            kernels["interaction"] = same_label * np.outer(joint, joint)
+            kernels["interaction"] = _same(pd.Index([each.label for each in treatments])) * np.outer(joint, joint)
 
-        own = same_label * kernels["offset"]
-        if self.span.doses["max"].any():
-            places = np.zeros((len(counts), counts.max()))
-            places[owner, np.arange(len(owner)) - starts[owner]] = np.log(np.maximum(doses, 1e-300))
-            own = own * np.exp(-2 * cdist(places, places, "cityblock"))
+        log_doses = np.log(np.maximum(doses, 1e-300))
+        size = activity * strength
+        own = summed(same_name * np.outer(size, size) * np.exp(-2 * np.abs(log_doses[:, None] - log_doses)))
         if len(self.span.times) > 1:
             axis = self.span.log_time(np.array([each.time for each in treatments]))
             apart = np.abs(axis[:, None] - axis) / np.ptp(self.span.log_time(self.span.times))
@@ -103,7 +98,7 @@ class TreatmentLikeness:
         seen = self.span.doses.reindex(names).fillna(self.span.doses.median())
         lowest, highest = np.log(np.maximum(seen.to_numpy(), 1e-300)).T[..., None]
         dose = np.log(np.maximum(doses, 1e-300))[:, None]
-        half = lowest - 1.5 + HALF_DOSES * (highest - lowest + 2.5)
+        half = lowest - 3 + HALF_DOSES * (highest - lowest + 3.5)
         gentle, steep = (
             expit(slope * (dose - half)) / np.linalg.norm(expit(slope * (highest - half)), axis=1, keepdims=True)
             for slope in (1.0, 2.5)

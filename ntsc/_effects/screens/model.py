@@ -33,15 +33,12 @@ class ScreenModel:
     def __init__(self, grid: Grid, features: pd.DataFrame | None) -> None:
         self.grid = grid
         self.tuning = tuning = grid.tuning
-        energy = np.maximum(np.square(grid.learning).mean((0, 2)) - grid.noise.mean() * grid.sampling, 0)
+        # The signal in each entry, with each group of features weighted by how clearly it shows one.
+        share = (grid.signal / (grid.signal + grid.noise * grid.sampling.mean()))[:, 0, 0]
+        energy = np.maximum(share @ (np.square(grid.learning).mean(2) - grid.noise[:, 0] * grid.sampling), 0)
         energy = np.bincount(grid.treatment, grid.weight * energy) / grid.total_weight
         self.likeness = TreatmentLikeness.of(grid.treatments, energy, features)
-        self.signal = np.maximum(1 - grid.noise * grid.sampling.mean(), 0.02).astype(np.float32)
-        if grid.has_combinations:
-            self.likeness = min(
-                (replace(self.likeness, loading=loading) for loading in tuning.loadings),
-                key=lambda each: self._fit_alone(each).deviance + (np.log(each.loading) / tuning.loading_spread) ** 2,
-            )
+        self.likeness = replace(self.likeness, loading=self._loading())
 
     def prior(self, unit: int, treatments: pd.Index) -> Prior:
         """`treatments` start with the grid's. The unit -1 is one that received none of them."""
@@ -49,8 +46,8 @@ class ScreenModel:
         likeness = self._measured if len(treatments) == len(grid.treatments) else self.likeness.kernels(treatments)
         if len(grid.units) == 1:
             mean = np.zeros((len(grid.groups), len(treatments), grid.groups.shape[1]), np.float32)
-            covariance = self.alone.covariance(self._scaled(likeness, self.signal))
-            return Prior(mean, covariance, self._row_noise(self.alone, 1.0), self.alone.calibration, None)
+            covariance = self.alone.covariance(self._scaled(likeness, self.grid.signal))
+            return Prior(mean, covariance, self._row_noise(self.alone, self.grid.signal), self.alone.calibration, None)
         others, kernels = self._compared(unit, np.arange(len(treatments)), likeness)
         model = self.together
         mean = np.einsum("br,brtg->btg", model.slopes, self._guesses(others, grid.groups))
@@ -64,13 +61,13 @@ class ScreenModel:
     @cached_property
     def alone(self) -> Components:
         """The model of a unit that knows of no other."""
-        return self._fit_alone(self.likeness)
+        return self._fit_alone(self.likeness, self._sampled(self.grid.entry >= 0))
 
     @cached_property
     def together(self) -> Components:
         """The model of how a unit departs from the others."""
         units = []
-        for unit, own in self._samples:
+        for unit, own in self._sampled(self.grid.entry >= 0):
             others, kernels = self._compared(unit, own, self.likeness.kernels(self.grid.treatments[own]))
             observed = self._observed(others.own, kernels, self.grid.spread)
             guesses = self._guesses(others, self.grid.learned)
@@ -81,12 +78,10 @@ class ScreenModel:
     def _measured(self) -> dict[str, np.ndarray]:
         return self.likeness.kernels(self.grid.treatments)
 
-    @cached_property
-    def _samples(self) -> list[tuple[int, np.ndarray]]:
+    def _sampled(self, seen: np.ndarray) -> list[tuple[int, np.ndarray]]:
         """The units on which variances are fitted, each with a run of its treatments, so that doses stay together."""
-        seen = self.grid.entry >= 0
-        order = np.argsort(-seen.sum(1), kind="stable")
-        order = order[:: -(-len(order) // self.tuning.fitted_units)]
+        order = np.argsort(-seen.sum(1), kind="stable")[: seen.any(1).sum()]
+        order = order[:: 1 + max(len(order) - 1, 0) // self.tuning.fitted_units]
         chosen = []
         for unit, place in zip(order, np.linspace(0, 1, len(order)), strict=True):
             own = np.flatnonzero(seen[unit])
@@ -95,11 +90,24 @@ class ScreenModel:
             chosen.append((unit, own[start : start + length]))
         return chosen
 
-    def _fit_alone(self, likeness: TreatmentLikeness) -> Components:
+    def _loading(self) -> float:
+        """How much of each part shows in a combination, from those whose parts were measured alone too."""
+        treatments = self.grid.treatments
+        whole = [each for each in treatments if len(each.names) > 1 and all(part in treatments for part in each.parts)]
+        telling = treatments.isin([*whole, *(part for each in whole for part in each.parts)])
+        samples = self._sampled((self.grid.entry >= 0) & telling)
+
+        def cost(loading: float) -> float:
+            fitted = self._fit_alone(replace(self.likeness, loading=loading), samples)
+            return fitted.deviance + self.tuning.departure_cost * (loading != 1)
+
+        return min(self.tuning.loadings, key=cost) if whole else 1.0
+
+    def _fit_alone(self, likeness: TreatmentLikeness, samples: list[tuple[int, np.ndarray]]) -> Components:
         units = []
-        for unit, own in self._samples:
-            kernels = self._scaled(likeness.kernels(self.grid.treatments[own]), self.signal)
-            units.append(self._observed(self.grid.entry[unit, own], kernels, 1.0))
+        for unit, own in samples:
+            kernels = self._scaled(likeness.kernels(self.grid.treatments[own]), self.grid.signal)
+            units.append(self._observed(self.grid.entry[unit, own], kernels, self.grid.signal))
         return fit_components(units, self._priors(units), np.zeros(0), self.tuning)
 
     def _adapted(
@@ -121,13 +129,16 @@ class ScreenModel:
     ) -> tuple[References, dict[str, np.ndarray]]:
         def alone() -> tuple[np.ndarray, np.ndarray]:
             # What looks like noise to a lone unit is in part the treatment's own, and shared by all units.
-            rough = self.tuning.rough_share * self.alone.weights.get("noise", 0)
-            covariance = self.alone.covariance(self._scaled(likeness, self.signal)) + rough * likeness["own"]
-            return covariance, self._row_noise(self.alone, 1.0) / np.median(self.grid.size) - rough
+            rough = self.tuning.rough_share * self.alone.weights.get("noise", 0) * self.grid.signal
+            covariance = self.alone.covariance(self._scaled(likeness, self.grid.signal)) + rough * np.diag(
+                likeness["offset"].diagonal()
+            )
+            return covariance, self._row_noise(self.alone, self.grid.signal) / np.median(self.grid.size) - rough
 
+        share = self.grid.signal / (self.grid.signal + self.grid.noise * np.float32(self.grid.sampling.mean()))
         others = References(self.grid, unit, treatments, alone)
-        kernels = self._scaled(likeness, self.grid.spread * self.signal)
-        return others, kernels | self._scaled(others.kernels(), self.signal)
+        kernels = self._scaled(likeness, self.grid.spread * share)
+        return others, kernels | self._scaled(others.kernels(), share)
 
     def _guesses(self, others: References, features: np.ndarray) -> np.ndarray:
         guesses = others.guesses(features)
