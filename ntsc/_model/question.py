@@ -137,7 +137,7 @@ def ask_model(adata: AnnData, request: Request, source: MatrixSource, fitted: Fi
     keys = strata.cell_keys(adata, fitted.setup.options.seed)
     strata = _known_within(strata, query)
     if columns.celltype_key is None and not request.reverse and _count(strata, strata.is_control) >= MIN_CELLS:
-        strata = with_states(strata, source, keys, fitted.setup.options.seed, prefix="new state")
+        strata = with_states(strata, source, keys, fitted.setup.options.seed, fitted)
         if fitted.columns.celltype_key is not None:
             count = strata.table["state"].nunique()
             detail = (

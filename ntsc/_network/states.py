@@ -195,8 +195,11 @@ def fit_states(controls: Cells, treated: Sequence[Cells], seed: int, tuning: Sta
     generator = torch.Generator().manual_seed(seed)
     centre = torch.as_tensor(column_means(controls.x), device="cpu")
     axes = principal_axes(controls.x, centre, tuning.components, generator)
-    scores = project(controls.x, centre, axes)
-    mixture = Mixture.fit(scores, generator, tuning)
+    return follow(centre, axes, Mixture.fit(project(controls.x, centre, axes), generator, tuning), treated, tuning)
+
+
+def follow(centre: Tensor, axes: Tensor, mixture: Mixture, treated: Sequence[Cells], tuning: StateTuning) -> States:
+    """The states of `mixture`, which lies along `axes`, and where they are in each of `treated`."""
     displacements = [Displacement.none(mixture)] * (len(treated) + 1)
     for arm, cells in enumerate(treated, 1):
         if mixture.state.any() and len(cells):

@@ -4,8 +4,9 @@ from network.drawn import Fitted, as_cells, from_counts
 
 import ntsc
 from ntsc._modalities.editing import MarkerEditing, MoleculeEditing
+from ntsc._network.recognition import recognise_populations
 from ntsc._network.states import fit_states
-from ntsc._tuning.drawing import DrawingTuning
+from ntsc._tuning.drawing import DrawingTuning, StateTuning
 
 MARKERS = MarkerEditing(-np.inf)
 CENTRES = 7 * np.eye(10)[:4]
@@ -82,3 +83,20 @@ def test_it_beats_the_rivals_on_the_papers_gaussians(number, best_rival):
     query = adata[arms["out_of_sample", "control"]]
     predicted = Fitted.on(sources, MARKERS).predict(as_cells(np.array(query.X)))
     assert np.square(predicted - query.layers["truth"]).mean() < best_rival
+
+
+def test_known_populations_are_recognised_and_others_are_not():
+    controls, before = mixture([300, 200, 100], 0)
+    treated, after = mixture([100, 300, 200], 1, treated=True)
+    means = np.float32([CENTRES[0], CENTRES[1], CENTRES[3]])
+    own = fit_states(controls, [treated], 0)
+    found = recognise_populations(own, controls, [treated], means, np.zeros(3), StateTuning())
+    for arm, (cells, state) in enumerate([(controls, before), (treated, after)]):
+        assert (found.assign(cells, np.full(600, arm)).clip(max=3) == np.array([0, 1, 3])[state]).mean() > 0.99
+
+
+def test_populations_as_alike_as_donors_are_not_told_apart():
+    controls, _ = mixture([400], 0)
+    means = np.float32([CENTRES[0] + 0.1, CENTRES[0] - 0.1])
+    found = recognise_populations(fit_states(controls, [], 0), controls, [], means, np.zeros(2), StateTuning())
+    assert (found.assign(controls, np.zeros(400, int)) >= 2).all()
