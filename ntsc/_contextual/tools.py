@@ -144,16 +144,24 @@ def _effects(cells: ContextualCells, order: np.ndarray) -> tuple[ContextualFit, 
 def _fit_and_refit(
     given: Observations, context: np.ndarray, folds: np.ndarray, groups: np.ndarray, options: ContextualOptions
 ) -> tuple[ContextualFit, list[ContextualFit]]:
-    """The refits show how uncertain the encoder is, and settle the model where the first fold leaves it open."""
+    """The most typical of several fits, and the others, which show how uncertain the encoder is."""
     tuning = options.tuning
-    fit = fit_contextual(given, context, folds == 0, options, tuning.suggestive_z, groups)
+
+    def fitted(turn: int, least_z: float = tuning.suggestive_z) -> ContextualFit:
+        return fit_contextual(
+            given, context, folds == turn, replace(options, seed=options.seed + turn), least_z, groups
+        )
+
+    fit = fitted(0)
     if fit.model == "contextual":
-        starts = {turn: replace(options, seed=options.seed + turn) for turn in range(1, tuning.refits + 1)}
-        refits = [fit_contextual(given, context, folds == turn, starts[turn], tuning.suggestive_z) for turn in starts]
-        z = [each.scores["z"].iloc[-1] for each in (fit, *refits)]
+        fits = [fit, *map(fitted, range(1, tuning.refits + 1))]
+        z = [each.scores["z"].iloc[-1] for each in fits]
         if z[0] > tuning.least_z or np.mean(z) > tuning.least_mean_z:
-            return fit, refits
-        fit = fit_contextual(given, context, folds == 0, options, tuning.least_z, groups)
+            effects = np.stack([each.encoder.weights(context) @ each.archetypes[:, 1] for each in fits])
+            distances = np.square(effects - effects.mean(0)).sum((1, 2))
+            typical = np.where([each.model == "contextual" for each in fits], distances, np.inf).argmin()
+            return fits.pop(typical), fits
+        fit = fitted(0, tuning.least_z)
     return fit, [fit] * tuning.refits
 
 
