@@ -50,9 +50,11 @@ def test_help_and_version_import_nothing_heavy():
 
 def test_demo_beats_no_change(capsys, tmp_path):
     assert main(["demo", "--report", "demo.html"]) == 0
-    scores = capsys.readouterr().out.split("lower is better")[1].splitlines()[2:7]
-    values = np.array([line.split()[1:] for line in scores], dtype=float)
-    assert (values[:, [0, 2]] < values[:, [1, 3]]).all()
+    printed = capsys.readouterr().out
+    scores = printed.split("lower is better")[1].splitlines()[2:12]
+    ours, no_change = np.array([line.split()[2:4] for line in scores], dtype=float).T
+    assert (ours < no_change).all()
+    assert "noticed" in printed.lower()
     assert "simulated" in (tmp_path / "demo.html").read_text(encoding="utf-8")
 
 

@@ -1,5 +1,6 @@
 """What a data file seems to hold, from its labels and a few of its rows, and the command that suits it."""
 
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -83,12 +84,12 @@ def _kind_of_rows(adata: AnnData, strata: Strata, keys: np.ndarray) -> str | Non
     kinds = ["samples", "cells"] if sizes[sizes < MIN_CELLS].sum() > sizes.sum() / 2 else ["cells", "samples"]
     # Changes pass with controls only if those are zero, which is telling.
     kinds.insert(0 if strata.is_control.any() else 2, "changes")
-    for kind in kinds:
-        try:
-            check_rows(strata, MatrixSource.of(adata, replace(_matrices(adata)[0], rows=kind)), keys)
-        except ValueError:
-            continue
-        return kind
+    with suppress(ValueError, MemoryError):
+        source = MatrixSource.of(adata, _matrices(adata)[0])
+        for kind in kinds:
+            with suppress(ValueError):
+                check_rows(strata, replace(source, rows=kind), keys)
+                return kind
     return None
 
 
@@ -169,8 +170,10 @@ def _obstacle(source: DataSource, columns: Columns, matrix: MatrixChoice | None,
         return "Write a table with the columns file, condition and any population or donor. Pass it as --sample-sheet."
     if columns.condition_key is None:
         return "No column seems to hold conditions. Name one with --condition-key, or use a model with `ntsc apply`."
-    if rows is None or (not columns.controls and rows != "changes"):
+    if not columns.controls and rows != "changes":
         return "No label seems to mark the controls. Name one with --control."
+    if rows is None:
+        return "It is unclear what the rows are. Say so with --rows."
     return None
 
 
