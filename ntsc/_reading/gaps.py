@@ -72,18 +72,18 @@ def _comparisons(
     for pairs in [*treated.groupby("condition").indices.values(), *large[:, None]]:
         yield after[pairs], detections(after[pairs], after[pairs]), detections(after[pairs], before[pairs])
 
-    # A treatment switches genes on far more often than off, so controls need the word of all their treated arms.
+    # A treatment switches many genes on, so controls are judged only all together.
     own, first = np.unique(before, return_index=True)
     if len(own):
         rates = _detection_rates(statistics, after[first])
-        yield own, detections(own, own), statistics.size[own] @ rates * (rates.min(0) > 0) / 4
+        yield own, detections(own, own), statistics.size[own] @ rates
 
     own = controls.index.to_numpy()[statistics.size[controls.index] >= tuning.certain_detections]
     if len(own) > 1:
         rates = _detection_rates(statistics, own)
-        shown = (rates > 0).sum(0)
-        lowest = np.partition(np.where(rates > 0, rates, 1), 1, axis=0)[:2]
-        for arm, rate in zip(own, rates, strict=True):
-            # The least that any other population shows, of genes that at least half of them show.
-            others = np.where(rate == lowest[0], lowest[1], lowest[0]) * (2 * (shown - (rate > 0)) >= len(own) - 1)
-            yield np.array([arm]), statistics.size[arm] * rate, statistics.size[arm] * others
+        ordered = np.sort(rates, axis=0)
+        # The lowest rate among the others is the surest guide, unless some of them come from the same file.
+        for rank in sorted({0, (len(own) - 1) // 4, (len(own) - 1) // 2}):
+            for arm, rate in zip(own, rates, strict=True):
+                others = np.where(rate <= ordered[rank], ordered[rank + 1], ordered[rank])
+                yield np.array([arm]), statistics.size[arm] * rate, statistics.size[arm] * others

@@ -15,6 +15,7 @@ from ntsc._reading.features import FeatureSet, check_finite
 from ntsc._reading.reader import Reader, check_scale
 
 BYTES_PER_GROUP_AND_GENE = 40
+TINY_GROUP = 20
 ENTRIES_AT_ONCE = 2**18
 
 
@@ -78,7 +79,9 @@ def summarise(
     task = partial(_summarise_block, reader.feature_sets, reader.matrix.name, reader.genes)
     folds = np.zeros((len(rows), len(tallies)), dtype=np.float32) if total_folds is None else total_folds[arm]
     extras = (keys, group, kept, checked[arm], folds)
-    for block in reader.matrix.map(task, rows, *extras, dense=reader.dense, description="Summarising"):
+    # The sums of tiny groups take more room than their cells, so their blocks are kept as small as dense ones.
+    dense = reader.dense or len(rows) < TINY_GROUP * len(strata)
+    for block in reader.matrix.map(task, rows, *extras, dense=dense, description="Summarising"):
         for tally, sums in zip(tallies, block, strict=True):
             tally.add(sums)
     arms = np.flatnonzero(read)
