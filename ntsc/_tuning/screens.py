@@ -44,7 +44,7 @@ class ScreenTuning:
     """Pulls the mix of other populations towards their plain mean."""
     few_treatments: float = 4.0
     """Treatments of its own beyond which a population gains nothing from being treated as a new one."""
-    growth: float = 0.3
+    growth: float = 0.4
     """The relative error that one e-fold of dose or time beyond the range seen adds."""
     rough_share: float = 0.5
     """The share of a lone population's noise that all populations share, as that of a well or a batch."""

@@ -138,31 +138,15 @@ class Grid:
 
     @cached_property
     def levels(self) -> np.ndarray | None:
-        """Each unit's control means, about those of all units."""
+        """Each unit's control means of the `learned` features, about those of all units."""
         if self.effects.controls is None:
             return None
         arms, codes = np.unique(self.control, return_inverse=True)
         of_entry = sp.csr_matrix((np.ones(len(codes), np.float32), (np.arange(len(codes)), codes)))
         levels = mean_of_known(averaging(self.unit, self.weight) @ of_entry, self.effects.controls.mean[arms])
-        return np.nan_to_num(levels - column_means(levels))
-
-    @cached_property
-    def learned_levels(self) -> np.ndarray:
-        """For likeness. Features that vary much count more, but do not decide alone."""
-        levels = self.levels[:, self.learned.ravel()]
-        return levels / (levels.std(0) + 1e-9) ** 0.5
-
-    @cached_property
-    def level_moments(self) -> np.ndarray:
-        """For each treatment, the means over units of the level, and over `scale` of its square and its product."""
-        moments = np.zeros((3, *self.mean.shape), np.float32)
-        for entries, level in zip(self.entry, self.levels, strict=True):
-            own = np.flatnonzero(entries >= 0)
-            weighted = (self.weight[entries[own]] / self.total_weight[own]).astype(np.float32)[:, None] * level
-            moments[0, own] += weighted
-            moments[1, own] += weighted * (level / self.scale)
-            moments[2, own] += weighted / self.scale * self.change[entries[own]]
-        return moments
+        levels = np.nan_to_num(levels - column_means(levels))[:, self.learned.ravel()]
+        # Features that vary much count more, but do not decide alone.
+        return levels / np.sqrt(levels.std(0) + 1e-9)
 
     @cached_property
     def learning(self) -> np.ndarray:

@@ -98,7 +98,7 @@ class TreatmentLikeness:
         seen = self.span.doses.reindex(names).fillna(self.span.doses.median())
         lowest, highest = np.log(np.maximum(seen.to_numpy(), 1e-300)).T[..., None]
         dose = np.log(np.maximum(doses, 1e-300))[:, None]
-        half = lowest - 3 + HALF_DOSES * (highest - lowest + 3.5)
+        half = lowest - 2 + HALF_DOSES * (highest - lowest + 2.5)
         gentle, steep = (
             expit(slope * (dose - half)) / np.linalg.norm(expit(slope * (highest - half)), axis=1, keepdims=True)
             for slope in (1.0, 2.5)

@@ -32,7 +32,7 @@ class ScreenModel:
 
     def __init__(self, grid: Grid, features: pd.DataFrame | None) -> None:
         self.grid = grid
-        self.tuning = tuning = grid.tuning
+        self.tuning = grid.tuning
         # The signal in each entry, with each group of features weighted by how clearly it shows one.
         share = (grid.signal / (grid.signal + grid.noise * grid.sampling.mean()))[:, 0, 0]
         energy = np.maximum(share @ (np.square(grid.learning).mean(2) - grid.noise[:, 0] * grid.sampling), 0)

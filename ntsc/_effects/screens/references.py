@@ -42,7 +42,7 @@ class References:
             left = prior[:, self.new[:, None], self.new] - self.extension @ cross.swapaxes(1, 2)
             self.unknown[:, self.new[:, None], self.new] = left
 
-        self.mean = self._left_out(grid.mean, grid.change[self.own], grid.learned)
+        self.mean = self._left_out(grid.learned)
         deviations = grid.learning[:, self.entry.T]
         deviations -= self.mean[:, :, None]
         deviations *= self.seen.T[:, :, None]
@@ -87,10 +87,9 @@ class References:
             "mean of weak treatments": mean * error / (error + energy),
         }
         if grid.levels is not None:
-            guesses["controls level"] = self._by_level(mean, features)
             closeness = self.seen / self.distance[:, None] ** 1.5
             guesses["controls alike"] = self._mixed(closeness / np.maximum(closeness.sum(0), 1e-30), mean, features)
-            levels = grid.learned_levels - grid.learned_levels[self.units].mean(0)
+            levels = grid.levels - grid.levels[self.units].mean(0)
             gram = levels[self.units] @ levels[self.units].T
             ridge = (0.3 * np.trace(gram) / len(gram) + 1e-9) * np.eye(len(gram))
             shares = np.linalg.solve(gram + ridge, levels[self.units] @ levels[self.unit])
@@ -116,7 +115,7 @@ class References:
 
     @cached_property
     def _whole_mean(self) -> np.ndarray:
-        return self._left_out(self.grid.mean, self.grid.change[self.own], self.grid.groups)
+        return self._left_out(self.grid.groups)
 
     def _mixed(self, shares: np.ndarray, mean: np.ndarray, features: np.ndarray) -> np.ndarray:
         """The sum of the others' deviations from their `mean`, with `shares` by unit and treatment."""
@@ -128,27 +127,15 @@ class References:
             return np.array([matrix @ group for group in self.grid.learning]) - total * mean
         return self.grid.standard(matrix @ self.grid.change, features) - total * mean
 
-    def _by_level(self, mean: np.ndarray, features: np.ndarray) -> np.ndarray:
-        """A shrunken slope of each feature's change on its own control level."""
-        grid = self.grid
-        own = grid.levels[[self.unit]]
-        of_level, of_square, of_product = grid.level_moments
-        level = self._left_out(of_level, own, features)
-        square = self._left_out(of_square, own**2 / grid.scale, features)
-        product = self._left_out(of_product, own * grid.change[self.own] / grid.scale, features)
-        usual = np.square(grid.standard(grid.levels, features)).mean(1, keepdims=True)
-        variance = square - level**2 + 2 * usual / np.maximum(self.count, 1)[:, None] + 1e-9
-        return (product - level * mean) / variance * (grid.standard(own, features) - level)
-
-    def _left_out(self, means: np.ndarray, own: np.ndarray, features: np.ndarray) -> np.ndarray:
-        """Each treatment's `means` over units, without this unit's `own` values."""
+    def _left_out(self, features: np.ndarray) -> np.ndarray:
+        """Each treatment's mean over the other units."""
         grid = self.grid
         weight = np.where(self.own >= 0, grid.weight[self.own], 0)
         odds = weight / np.maximum(grid.total_weight[self.columns] - weight, 1e-9)
-        means = grid.standard(means[self.columns], features)
-        means += odds.astype(np.float32)[:, None] * (means - grid.standard(own, features))
-        means[:, self.new] = 0
-        return means
+        mean = grid.mean[self.columns]
+        mean += odds.astype(np.float32)[:, None] * (mean - grid.change[self.own])
+        mean[self.new] = 0
+        return grid.standard(mean, features)
 
     def _extended(self, values: np.ndarray) -> np.ndarray:
         if len(self.new):
@@ -161,7 +148,7 @@ class References:
         if grid.levels is None:
             distance = 1 / (grid.entry >= 0).sum(1)
         else:
-            distance = np.square(grid.learned_levels - grid.learned_levels[self.unit]).mean(1)
+            distance = np.square(grid.levels - grid.levels[self.unit]).mean(1)
             distance = distance / max(distance.mean(), 1e-20) + 1e-3
         order = np.argsort(distance, kind="stable")
         units = order[order != self.unit][: grid.tuning.most_references]
