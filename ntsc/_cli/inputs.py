@@ -60,9 +60,9 @@ class DataSource:
 
     def files(self) -> list[Path | None]:
         """All that is read. The folder of FCS files is not among it, so that a result may be written beside them."""
-        from ntsc.datasets._fcs import _find_files
+        from ntsc.datasets._fcs import find_files
 
-        return [*(_find_files(self.paths) if self.is_fcs else self.paths), self.fcs.sample_sheet, self.fcs.spillover]
+        return [*(find_files(self.paths) if self.is_fcs else self.paths), self.fcs.sample_sheet, self.fcs.spillover]
 
     def open(self, scale: str) -> "AnnData":
         if not self.is_fcs:

@@ -24,8 +24,8 @@ from ntsc._reading.features import feature_types
 from ntsc._reading.reader import MatrixChoice, MatrixSource
 from ntsc._reading.row_kinds import check_rows
 from ntsc._report.names import obvious_symbols
-from ntsc.datasets._fcs import _find_files
-from ntsc.datasets._fcs_file import _describe
+from ntsc.datasets._fcs import find_files
+from ntsc.datasets._fcs_file import read_keywords
 from ntsc.datasets._formats import files_in
 
 MOST_LINES = 20
@@ -39,7 +39,7 @@ def with_likely_options(source: DataSource) -> DataSource:
         return source
     fcs = source.fcs
     if fcs.cofactor is None:
-        channels = _describe(_find_files(source.paths)[0], 0).pnn_labels
+        channels = read_keywords(find_files(source.paths)[0], 0).pnn_labels
         counts_ions = any(channel.endswith(("Di", "Dd")) for channel in channels)
         fcs = replace(fcs, cofactor=["5" if counts_ions else "150"])
     if fcs.sample_sheet is None and source.paths[0].is_dir():

@@ -30,11 +30,11 @@ class Markers(Modality):
         x = to_dense(probe)
         low = np.quantile(x.min(1), MEASURING.range_quantile, method="higher")
         high = np.quantile(x.max(1), 1 - MEASURING.range_quantile, method="lower")
-        margin = MEASURING.fence * (high - low)
+        margin = max(MEASURING.fence * (high - low), MEASURING.least_fence)
         fence = (float(low - margin), float(high + margin))
         # Single cells of a scaled rare gene lie far out, so only panels have a fence.
         is_panel = x.shape[1] < FEWEST_GENES
-        fence = fence if is_panel and margin > 0 else NO_FENCE
+        fence = fence if is_panel else NO_FENCE
         x = x[~_outside(x, fence)]
         lowest = x.min(0)
         shows_depth = not is_panel and (x == lowest).mean() > 0.3

@@ -19,9 +19,11 @@ class MeasuringTuning:
     """Arms whose totals and typical gene both differ by more were normalised apart."""
     fence: float = 1.5
     """An event is wild this many times the controls' whole range outside it, which no transformed marker reaches."""
+    least_fence: float = 10.0
+    """And at least this far. Controls may all be near 0, and on an arcsinh or log scale a response is smaller."""
     range_quantile: float = 0.02
     """The share of controls left out at each end of that range, so that wild events cannot set it."""
-    most_wild: float = 0.1
+    most_wild: float = 0.02
     """If more of an arm's cells lie beyond the fence, they are a response."""
     certain_detections: float = 15.0
     """A gene that is expected in this many of an arm's cells is not missed by chance."""

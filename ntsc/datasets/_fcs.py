@@ -107,7 +107,7 @@ def read_fcs(
     if not isinstance(compensate, bool | np.bool_):
         raise TypeError("`compensate` is True or False. Pass a matrix of your own as `spillover`.")
     matrix = None if spillover is None else given_spillover(spillover)
-    files = _find_files(paths)
+    files = find_files(paths)
     root = os.path.commonpath([file.parent for file in files])
     names = [file.relative_to(root).as_posix() for file in files]
     labels = (
@@ -162,7 +162,7 @@ def _cofactors_by_channel(given: dict[str, float], var: pd.DataFrame) -> pd.Seri
     return cofactors
 
 
-def _find_files(paths: PathLike | Iterable[PathLike]) -> list[Path]:
+def find_files(paths: PathLike | Iterable[PathLike]) -> list[Path]:
     files: list[Path] = []
     for entry in [paths] if isinstance(paths, str | os.PathLike) else paths:
         path = Path(entry).expanduser().absolute()

@@ -22,12 +22,12 @@ _BYTE_ORDERS = {"12": "<", "1234": "<", "12345678": "<", "21": ">", "4321": ">",
 def read_data_set(path: Path, data_set: int | None) -> tuple[np.ndarray, Any]:
     """Events by channels on the linear scale, and flowio's description of them."""
     offset = 0
-    data = _describe(path, offset)
+    data = read_keywords(path, offset)
     for number in range(data_set or 0):
         if not _next_offset(data):
             raise ValueError(f"'{path.name}' has no data_set={data_set}. Counting from 0, its last is {number}.")
         offset += _next_offset(data)
-        data = _describe(path, offset)
+        data = read_keywords(path, offset)
     # In Coulter's .lmd files, the second data set holds the same events again.
     if data_set is None and _next_offset(data) and path.suffix.lower() != ".lmd":
         warn(f"'{path.name}' holds several data sets, and the first was read. Choose with data_set=0, 1, ...")
@@ -40,7 +40,7 @@ def _next_offset(data: Any) -> int:
     return max(int(data.text.get("nextdata", 0)), 0)
 
 
-def _describe(path: Path, offset: int) -> Any:
+def read_keywords(path: Path, offset: int) -> Any:
     try:
         import flowio
     except ImportError as error:

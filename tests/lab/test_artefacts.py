@@ -102,6 +102,14 @@ def test_a_wild_event_changes_nothing(value, arm):
     assert "wild events" in noticed(adata)
 
 
+def test_a_few_responders_among_silent_controls_are_not_wild():
+    adata = markers(effect=0)
+    adata.X = adata.X.clip(0, 0.5)
+    adata.X[where(adata, "condition == 'treated'") & (np.arange(adata.n_obs) % 50 == 0), 0] = 7
+    run(adata)
+    assert "wild events" not in noticed(adata)
+
+
 def test_a_huge_response_is_not_wild():
     adata = markers(effect=25)
     assert change(adata)[:3] == pytest.approx([25] * 3, abs=0.5)
