@@ -79,9 +79,11 @@ def measure(
         if has_depth and tuning.equalise_depth:
             gaps[part] = second.log_depth - first.log_depth
             first, second = modality.equalised(first, second, tuning)
-            if not modality.hides_depth:
-                level = np.minimum(first.mean + second.mean, 2) / 2
-                shared[part] = (tuning.depth_error * gaps[part, None] * level) ** 2
+            level = (first.mean + second.mean) / 2
+            # Hidden depth may have changed a gene as much as it changed the number of genes detected.
+            bias = level * _unequal(gaps[part], second.size, tuning)[:, None]
+            bias = bias if modality.hides_depth else tuning.depth_error * np.minimum(level, 1)
+            shared[part] = (gaps[part, None] * bias) ** 2
         if depth is not None:
             first = modality.at_depth(first, depth, tuning)
             second = modality.at_depth(second, depth, tuning)
@@ -114,10 +116,14 @@ def at_own_depth(
     return modality.changes.bounded(own.mean, own_end - own_start), gain
 
 
+def _unequal(gaps: np.ndarray, sizes: np.ndarray, tuning: MeasuringTuning) -> np.ndarray:
+    """The mean depth of a handful of cells differs by chance."""
+    return np.abs(gaps) > np.log(tuning.unequal_depth) + 1 / np.sqrt(sizes)
+
+
 def _findings(gaps: np.ndarray, pairs: pd.DataFrame, modality: Modality, tuning: MeasuringTuning) -> list[Finding]:
     found = []
-    # The mean depth of a handful of cells differs by chance.
-    unequal = np.abs(gaps) > np.log(tuning.unequal_depth) + 1 / np.sqrt(pairs["n_cells"].to_numpy())
+    unequal = _unequal(gaps, pairs["n_cells"].to_numpy(), tuning)
     if unequal.any():
         low, high = np.exp(np.quantile(gaps[unequal], [0, 1]))
         where = f"In {unequal.sum()} of {len(pairs)} pairs of arms, the treated cells"

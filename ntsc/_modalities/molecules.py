@@ -158,7 +158,7 @@ class Molecules(Modality):
         return Cells(self._scaled(cells.x, np.expm1(cells.x.data), factor), cells.unit * factor, cells.key)
 
     def renormalised(self, factor: np.ndarray) -> np.ndarray:
-        return (factor != 1) & (self.kind == "log1p")
+        return (np.abs(np.log(factor)) > np.log(ALIKE_TOTALS)) & (self.kind == "log1p")
 
     def _linear_means(self, arms: ArmStatistics, tuning: MeasuringTuning) -> np.ndarray:
         return arms.mean * GeneRates(self._with_units(arms), tuning.dispersion).linear_factors()

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from ntsc._model.prediction import PredictionRun
 
 QUERY = ("population", "sample")
+STRAY_SHARE = 0.01
+"""Any sample has this many odd cells, so fewer are only marked, and not reported."""
 
 
 def tabulate(run: PredictionRun, scores: list[Table]) -> Prediction:
@@ -91,8 +93,9 @@ def _findings(run: PredictionRun) -> list[Finding]:
     if len(run.missing_genes):
         detail = f"{len(run.missing_genes)} of the model's genes are not in the data: {listed(run.missing_genes, 10)}."
         found.append(Finding("missing genes", detail))
-    if count := run.unfamiliar.sum():
-        found.append(Finding("unfamiliar cells", f"{count} of {len(run.rows)} cells are unlike all source cells."))
+    if run.unfamiliar.mean() > STRAY_SHARE:
+        detail = f"{run.unfamiliar.sum()} of {len(run.rows)} cells are unlike all source cells."
+        found.append(Finding("unfamiliar cells", detail))
     return found
 
 
