@@ -36,10 +36,11 @@ def n_largest(n_genes: int) -> int:
 
 
 def prominence(change: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """From 0 to 1: how readily each gene could be among the largest observed changes."""
+    """From 0 to 1: how readily each gene could be among the largest observed changes without being foreseen."""
     size = change**2 + variance
     rank = n_largest(size.shape[1])
-    return size / (size + np.partition(size, -rank, 1)[:, [-rank]] + TINY)
+    large = size / (size + np.partition(size, -rank, 1)[:, [-rank]] + TINY)
+    return large * (variance / (size + TINY)) ** 2
 
 
 def fit_variance(

@@ -125,12 +125,12 @@ def _findings(gaps: np.ndarray, pairs: pd.DataFrame, modality: Modality, tuning:
     found = []
     unequal = _unequal(gaps, pairs["n_cells"].to_numpy(), tuning)
     if unequal.any():
-        low, high = np.exp(np.quantile(gaps[unequal], [0, 1]))
+        ratios = " to ".join(dict.fromkeys(f"{ratio:.2g}" for ratio in np.exp(np.quantile(gaps[unequal], [0, 1]))))
         where = f"In {unequal.sum()} of {len(pairs)} pairs of arms, the treated cells"
         if not modality.hides_depth:
-            detail = f"{where} are {low:.2g} to {high:.2g} times as deep. Changes were measured at equal depth."
+            detail = f"{where} are {ratios} times as deep. Changes were measured at equal depth."
             found.append(Finding("unequal depth", detail))
         elif unequal.mean() >= 0.25:
-            detail = f"{where} detect {low:.2g} to {high:.2g} times as many genes, and the values hide their molecules."
+            detail = f"{where} detect {ratios} times as many genes, and the values hide their molecules."
             found.append(Finding(HIDDEN_DEPTH, f"{detail} Give the raw counts."))
     return found

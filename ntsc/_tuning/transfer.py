@@ -66,13 +66,13 @@ class TransferTuning:
     trial_count: float = 10.0
     """Independent observations that a left-out source is worth to the blend: few, as its genes move together."""
     errors: ErrorPrior = field(default_factory=ErrorPrior)
-    widest: float = 8.0
+    widest: float = 14.0
     """The most that is added to the factor by which the largest changes' intervals widen."""
     error_prior_count: float = 3.0
     """Observations that the prior of each cause is worth."""
     coverage: float = 0.9
     """Of left-out sources' changes, which the intervals are scaled to hold."""
-    largest_coverage: float = 0.85
+    largest_coverage: float = 0.83
     """Likewise of their largest observed changes, which are those that were missed most."""
     remoteness_power: float = 0.5
     """Error variance grows with this power of the squared distance, beyond that of a left-out source."""
