@@ -10,7 +10,7 @@ from ntsc._modalities.steps import Editing, Goal, Step, Variation
 from ntsc._modalities.thinning import Resampling
 from ntsc._tuning.drawing import DrawingTuning
 
-BALANCING_CELLS = 64
+BALANCING_CELLS = 48
 MOST_SURPLUS = 0.5
 
 

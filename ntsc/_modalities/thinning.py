@@ -13,7 +13,7 @@ from ntsc._tuning.drawing import DrawingTuning
 ROUNDING, PLACING, ACCEPTING = 2, 3, 4
 SEARCH_RANGE = 4.0
 """Strengths are sought within this factor of a guess that allows for each cell's depth and total."""
-SEARCH_STEPS = 7
+SEARCH_STEPS = 6
 TINY = 1e-20
 
 

@@ -90,9 +90,13 @@ def match(change: np.ndarray, pairs: Pairs, states: list[np.ndarray], tuning: Dr
     contrasts = weights - shares @ weights
     deviations = _shrunk(contrasts @ pairs.shift, tuning.caution * np.square(contrasts) @ noise)
     correction = _shrunk(correction, tuning.caution * correction_noise) * pairs.is_mixture.any()
-    # The estimate may have kept only some of the sources' shift, and so only some of what is to be corrected.
-    correction *= _share_of(change, as_sources @ pairs.source_shift, pairs, as_sources)
-    return weights, (deviations - shares @ deviations).astype(np.float32), correction.astype(np.float32)
+    # The estimate may have kept only some of the sources' shift, and so only some of what differs within it.
+    kept = _share_of(change, as_sources @ pairs.source_shift, pairs, as_sources)
+    return (
+        weights,
+        (kept * (deviations - shares @ deviations)).astype(np.float32),
+        (kept * correction).astype(np.float32),
+    )
 
 
 def _shrunk(values: np.ndarray, noise: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import torch
 from ntsc._modalities.steps import Editing
 from ntsc._network.merging import merge_clusters
 from ntsc._network.requests import TrainingCells
-from ntsc._network.states import Displacement, Mixture, leading_directions
+from ntsc._network.states import Displacement, Mixture, leading_directions, origins
 from ntsc._quantiles import quantiles
 from ntsc._tuning.drawing import StateTuning
 
@@ -108,8 +108,8 @@ def find_states(training: TrainingCells, scores: np.ndarray, seed: int, tuning: 
             if len(set(own_states)) == 1:
                 state[rows] = own_states[0]
             else:
-                displacement = Displacement.fit(own, leading[rows], tuning)
-                state[rows] = own_states[displacement.likeliest(leading[rows])]
+                cluster = Displacement.fit(own, leading[rows], tuning).likeliest(leading[rows])
+                state[rows] = origins(own, cluster, tuning)[cluster]
     return state
 
 

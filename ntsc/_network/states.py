@@ -155,6 +155,17 @@ def _followed(
     return likelihood, members, centres + mean, shares, covariance
 
 
+def origins(controls: Mixture, cluster: np.ndarray, tuning: StateTuning) -> np.ndarray:
+    """For each cluster, the state that its treated cells came from, given the `cluster` that each of them is in.
+
+    That is its own, unless it has swollen: such cells have responded by coming to look like a rare state, such as the
+    few activated cells among controls. They are given back to the state that lost most.
+    """
+    before = np.bincount(controls.state, controls.shares.cpu().numpy())
+    after = np.bincount(controls.state[cluster], minlength=len(before)) / len(cluster)
+    return np.where((after > tuning.most_growth * before)[controls.state], (after - before).argmin(), controls.state)
+
+
 def leading_directions(scores: np.ndarray, count: int) -> np.ndarray:
     """The `count` directions in which these few scores vary most."""
     centred = scores - scores.mean(0)
@@ -170,6 +181,7 @@ class States:
     displacements: tuple[Displacement, ...]
     """The controls', and then each treatment's."""
     state_of_cluster: np.ndarray
+    """A row for each of those."""
 
     @property
     def count(self) -> int:
@@ -183,7 +195,7 @@ class States:
         scores = project(cells.x, self.centre, self.axes)
         for each in np.unique(arm):
             rows = np.flatnonzero(arm == each)
-            labels[rows] = self.state_of_cluster[self.displacements[each].likeliest(scores[rows])]
+            labels[rows] = self.state_of_cluster[each, self.displacements[each].likeliest(scores[rows])]
         return labels
 
 
@@ -201,7 +213,10 @@ def fit_states(controls: Cells, treated: Sequence[Cells], seed: int, tuning: Sta
 def follow(centre: Tensor, axes: Tensor, mixture: Mixture, treated: Sequence[Cells], tuning: StateTuning) -> States:
     """The states of `mixture`, which lies along `axes`, and where they are in each of `treated`."""
     displacements = [Displacement.none(mixture)] * (len(treated) + 1)
+    states = np.tile(mixture.state, (len(displacements), 1))
     for arm, cells in enumerate(treated, 1):
         if mixture.state.any() and len(cells):
-            displacements[arm] = Displacement.fit(mixture, project(cells.x, centre, axes), tuning)
-    return States(centre, axes, tuple(displacements), mixture.state)
+            scores = project(cells.x, centre, axes)
+            displacements[arm] = Displacement.fit(mixture, scores, tuning)
+            states[arm] = origins(mixture, displacements[arm].likeliest(scores), tuning)
+    return States(centre, axes, tuple(displacements), states)

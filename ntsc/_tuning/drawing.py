@@ -23,6 +23,8 @@ class StateTuning:
     """Clusters fewer deviations apart than this are one state. The halves of a Gaussian are 2.7 apart."""
     rare_share: float = 0.002
     """A state with this share of the cells must be twice as far from the others."""
+    most_growth: float = 8.0
+    """A state that grows more times than this has more likely taken in the responding cells of another."""
     same_population: float = 0.3
     """Unlabelled cells are a known population if their mean is this near, in their variance. Donors lie within 0.2."""
     least_cells: int = 10

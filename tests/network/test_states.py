@@ -100,3 +100,12 @@ def test_populations_as_alike_as_donors_are_not_told_apart():
     means = np.float32([CENTRES[0] + 0.1, CENTRES[0] - 0.1])
     found = recognise_populations(fit_states(controls, [], 0), controls, [], means, np.zeros(2), StateTuning())
     assert (found.assign(controls, np.zeros(400, int)) >= 2).all()
+
+
+@pytest.mark.parametrize(("sizes", "from_common"), [([480, 120], 0.8), ([120, 480], 1)])
+def test_a_rare_state_that_swells_holds_the_responding_cells_of_another(sizes, from_common):
+    controls, _ = mixture([570, 30], 0)
+    treated, _ = mixture(sizes, 1)
+    states = fit_states(controls, [treated], 0)
+    common = np.bincount(states.assign(controls, np.zeros(600, int))).argmax()
+    assert (states.assign(treated, np.ones(600, int)) == common).mean() == pytest.approx(from_common)
