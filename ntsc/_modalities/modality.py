@@ -123,6 +123,10 @@ class Modality(ABC):
         """The arms as they would be at another `depth`."""
         return arms
 
+    def as_given(self, mean: np.ndarray, arms: ArmStatistics, tuning: MeasuringTuning) -> np.ndarray:
+        """Gene means of cells as deep as `arms`, on the scale that results are reported on."""
+        return mean
+
     def thinned(self, cells: Cells, kept: np.ndarray, rng: np.random.Generator) -> Cells:
         """The cells with only the share `kept` of each one's depth."""
         return cells

@@ -28,6 +28,8 @@ class Molecules(Modality):
     total_range: tuple[float, float] = (1.0, 1.0)
     """The lowest and highest totals of cells, as multiples of `total`."""
     base: float = float(np.e)
+    given_total: float | None = None
+    """The total of log data that was brought to a model's. Results are reported at this one."""
     shares: np.ndarray | None = field(default=None, compare=False)
     """Each feature's share of the total."""
     counted: np.ndarray | None = field(default=None, compare=False)
@@ -187,6 +189,15 @@ class Molecules(Modality):
             return arms
         return rescaled(arms, level_factors(arms.mean, arms.depth, depth, tuning.dispersion), depth)
 
+    def as_given(self, mean: np.ndarray, arms: ArmStatistics, tuning: MeasuringTuning) -> np.ndarray:
+        if self.given_total is None:
+            return mean * self.change_unit
+        depth = np.average(self._with_units(arms).depth, axis=0, weights=arms.size)[None]
+        log_fold = np.log(self.given_total / self.total)
+        rates = np.interp(mean, moment_curves(depth, tuning.dispersion)[0], LOG_RATES)
+        given = np.interp(rates + log_fold, LOG_RATES, moment_curves(depth - log_fold, tuning.dispersion)[0])
+        return np.where(mean == 0, 0, given) * self.change_unit
+
     def thinned(self, cells: Cells, kept: np.ndarray, rng: np.random.Generator) -> Cells:
         if self.hides_depth:
             return cells
@@ -233,6 +244,7 @@ class Molecules(Modality):
             raise off_scale(f"its totals are {found.total / total:.2g} times the model's", vouch="log1p")
         as_given = alike and not found.normalises and not (self.normalises and found.whole and present.all())
         kept = None if self.counted is None else counted[present]
+        found = replace(found, given_total=found.total if found.kind == "log1p" and not as_given else None)
         return replace(found, total=total, normalises=not as_given, total_range=self.total_range, counted=kept)
 
     def findings(self) -> list[Finding]:

@@ -9,6 +9,7 @@ from ntsc._effects.verdict import expected_error, judge
 from ntsc._modalities.statistics import ArmStatistics
 from ntsc._model.forecasting import Forecast
 from ntsc._reading.features import FeatureSet
+from ntsc._tuning.measuring import MEASURING
 from ntsc._tuning.transfer import TransferTuning
 
 Table: TypeAlias = dict[str, np.ndarray]
@@ -41,7 +42,16 @@ def response_table(
     }
     natural = {name: averaged(name, tables) for name, tables in by_arm.items()} | {"observed": observed}
     modality = features.modality
-    table = {name: values * modality.change_unit ** (1 + name.endswith("variance")) for name, values in natural.items()}
+    start = natural["control_mean"].astype(float)
+    step = np.sqrt(natural["error_variance"]) + 1e-3
+
+    def as_given(change: np.ndarray | float) -> np.ndarray:
+        return modality.as_given(start + change, own, MEASURING) - modality.as_given(start, own, MEASURING)
+
+    slope = (as_given(natural["change"] + step) - as_given(natural["change"])) / step
+    table = {name: values * slope ** (1 + name.endswith("variance")) for name, values in natural.items()}
+    table |= {name: as_given(natural[name]) for name in ("change", "observed", "source_change") if name in natural}
+    table["control_mean"] = modality.as_given(start, own, MEASURING)
     table["log2_fold_change"] = modality.changes.log2_fold_change(natural["control_mean"], natural["change"])
     table["control_expressing"] = expressing[0]
     table["predicted_expressing"] = expressing[1]

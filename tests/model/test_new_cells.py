@@ -125,6 +125,18 @@ def test_log_data_is_converted_for_a_model_of_counts(model, expected, total):
     assert np.isclose(molecules, expected, atol=0.01).mean() > 0.995
 
 
+@pytest.mark.parametrize("total", [20, 1e4, 1e6])
+def test_the_response_is_on_the_scale_of_the_new_log_data(model, total):
+    adata = counts()
+    adata.X = log_normalised(adata.X, total) / np.float32(np.log(2))
+    predicted = run(adata, model=model)
+    table = ntsc.get.response(adata)
+    start = adata.X[cells(adata)].mean(0)
+    assert gap(table["control_mean"], start) < 0.02
+    assert gap(table["observed"], adata.X[cells(adata, condition="treated")].mean(0) - start) < 0.1
+    assert gap(table["change"], predicted.mean(0) - start) < 0.3
+
+
 def test_counts_are_converted_for_a_model_of_log_data():
     adata = counts()
     predicted = run(adata, model=fitted_without_query(logged()))
