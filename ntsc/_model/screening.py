@@ -9,11 +9,11 @@ import pandas as pd
 from ntsc._design.arms import UNIT, matching_controls
 from ntsc._effects.errors import HALF_WIDTH
 from ntsc._effects.estimate import estimate
-from ntsc._effects.measure import HIDDEN_DEPTH, Measurement, as_entries, at_own_depth, measure, pairs_of
+from ntsc._effects.measure import HIDDEN_DEPTH, Measurement, at_own_depth, measure, pairs_of
+from ntsc._effects.screens.abundance import abundance_effects, as_shares
 from ntsc._effects.screens.grid import averaging, pool_samples, reliability, with_pooled_controls
 from ntsc._effects.screens.planning import error_factors
-from ntsc._effects.tables import ENTRY, Controls, Effects, Estimate
-from ntsc._modalities.changes import MarkerChanges
+from ntsc._effects.tables import ENTRY, Effects, Estimate
 from ntsc._modalities.modality import Finding
 from ntsc._reading.inputs import Inputs
 from ntsc._tuning.method import Tuning
@@ -73,41 +73,25 @@ class ScreenRun:
         return Completed(change, lower, upper, evidence, factors, measured.findings)
 
     def abundance(self) -> pd.DataFrame:
-        """The log2 fold change of each population's share of cells, completed like a feature.
-
-        Shares are taken among the populations that have cells under the treatment, since the rest may not have got it.
-        """
-        table = pd.DataFrame(np.nan, self.entries.index, ["abundance_change", "abundance_lower", "abundance_upper"])
-        arms = self.inputs.design.arms[~self.inputs.design.is_control]
+        """The log2 fold change of each population's share of cells, with its interval. No columns where it has none."""
         controls = self._arms.loc[self._control_arms].reset_index(drop=True)
-        arms = arms.assign(control=matching_controls(arms, controls)).query("control >= 0")
-        arms = arms.drop_duplicates(ENTRY)
-        arms = arms[arms.duplicated(["sample", "treatment"], keep=False)]
-        if self.rows != "cells" or arms.empty:
-            return table[[]]
-        counts = pd.DataFrame({"after": arms["n_cells"], "before": controls["n_cells"].to_numpy()[arms["control"]]})
-        shares = counts / counts.groupby([arms["sample"], arms["treatment"]], sort=False).transform("sum")
-        start = controls["n_cells"] / controls.groupby(["sample", "dose", "time"])["n_cells"].transform("sum")
+        effects = abundance_effects(self.inputs.design.arms, controls) if self.rows == "cells" else None
+        if effects is None:
+            return self.entries[[]]
+        names = {name for each in effects.entries["treatment"] for name in each.names}
+        known = [self.features is not None or names.issuperset(each.names) for each in self.entries["treatment"]]
+        if not any(known):
+            return self.entries[[]]
 
-        def column(values: pd.Series) -> np.ndarray:
-            return values.to_numpy(np.float32)[:, None]
-
-        # The log of a binomial share has the variance (1 - share) / count.
-        effects = Effects(
-            as_entries(arms, arms["control"].to_numpy()),
-            column(np.log2(shares["after"] / shares["before"])),
-            column((1 - shares["after"]) / np.log(2) ** 2),
-            Controls(controls["n_cells"].to_numpy(), column(np.log2(start)), column((1 - start) / np.log(2) ** 2)),
-            MarkerChanges(),
+        # A share depends on all populations, whether or not they were asked for.
+        units = pd.concat([controls[UNIT], controls[UNIT].assign(sample="")]).drop_duplicates()
+        asked = self.entries.loc[known, ["sample", "treatment", "dose", "time"]].drop_duplicates(
+            ["sample", "treatment"]
         )
-        effects, wanted = self._posed(effects)
-        names = {name for each in arms["treatment"] for name in each.names}
-        known = [self.features is not None or names.issuperset(each.names) for each in wanted["treatment"]]
-        if any(known):
-            found = self._estimate(effects, wanted[known])
-            margin = HALF_WIDTH * np.sqrt(found.error_variance + found.repeat_noise)
-            table[known] = found.change + margin * [0, -1, 1]
-        return table
+        everyone = asked.merge(units, on="sample")
+        effects, wanted = replace(self, entries=everyone)._posed(effects)
+        shares = as_shares(self._estimate(effects, wanted), effects, wanted)
+        return self.entries[ENTRY].merge(shares, how="left").drop(columns=ENTRY)
 
     @cached_property
     def _arms(self) -> pd.DataFrame:

@@ -48,6 +48,8 @@ class ScreenTuning:
     """The relative error that one e-fold of dose or time beyond the range seen adds."""
     rough_share: float = 0.5
     """The share of a lone population's noise that all populations share, as that of a well or a batch."""
+    unrepeated_noise: float = 0.7
+    """Without repeats, the share of what sets an entry apart that is taken for noise."""
     prominence: float = 0.25
     """The share of the error's variance that follows the square of each feature's change."""
     treatment_share: float = 0.5

@@ -21,7 +21,7 @@ def parts(effects: Effects, wanted: pd.DataFrame, features: pd.DataFrame | None,
     units = set(entries[UNIT].itertuples(index=False))
     # Treatments that were measured without samples tell of every sample of their population.
     inherits = [(name, sample) not in units and (name, "") in units for name, sample in wanted[UNIT].to_numpy()]
-    wanted = wanted.assign(sample=wanted["sample"].mask(inherits, ""))
+    wanted = wanted.assign(sample=wanted["sample"].mask(np.array(inherits, bool), ""))
     in_samples = entries["population"][entries["sample"] != ""]
     for pool, rows in wanted.groupby((wanted["sample"] == "") & wanted["population"].isin(in_samples)):
         table, back = pool_samples(effects) if pool else (effects, sp.identity(len(entries), np.float32, "csr"))

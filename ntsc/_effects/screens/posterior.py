@@ -85,13 +85,19 @@ def _denoise(
     `signal` is the variance of that prediction's error.
     """
     size = grid.size[entries, None].astype(np.float32)
+    total = signal / gain
     if np.isfinite(grid.row_variance).any():
-        repeats = moderated(grid.effects.variance[entries], size[:, 0], grid.row_variance[None])
-        total = signal / gain
-        found.row_variance[rows] = repeats
-        signal = np.maximum(total - repeats / size, 0.1 * signal) if grid.effects.rows != "cells" else signal
+        found.row_variance[rows] = moderated(grid.effects.variance[entries], size[:, 0], grid.row_variance[None])
+        noise = found.row_variance[rows] / size
+    else:
+        # Without repeats, only what sets an entry apart from other units' can be suspected of being noise.
+        noise = total * (grid.tuning.unrepeated_noise * (1 - 1 / grid.count[grid.treatment[entries], None])).astype("f")
+        found.row_variance[rows] = np.maximum(found.row_variance[rows], noise)
+    normal_variance = signal * (1 - gain)
+    if grid.effects.rows != "cells":
+        signal = np.maximum(total - noise, 0.1 * signal)
     surprise_seen = np.where(np.isnan(grid.effects.change[entries]), np.nan, surprise)
-    correction, variance = own_correction(surprise_seen, signal, found.row_variance[rows] / size, tails)
+    correction, variance = own_correction(surprise_seen, signal, noise, tails)
     found.change[rows] += correction - gain * surprise
     # The rest of the normal model's variance is that of the controls' noise.
-    found.error_variance[rows] = variance + np.maximum(found.error_variance[rows] - signal * (1 - gain), 0)
+    found.error_variance[rows] = variance + np.maximum(found.error_variance[rows] - normal_variance, 0)
