@@ -103,9 +103,9 @@ def dose_response(
         # Missing genes have been warned of by now.
         warnings.filterwarnings("ignore", ".* genes are missing")
         highest = found.predict(doses[-1])
-        tables = {doses[-1]: found.predicted(highest)}
+        tables = {doses[-1]: highest.response()}
         rows, unit = highest.shown(tables[doses[-1]]["change"], genes, 3, modality, sets=False)
-        tables |= {dose: found.predicted(found.predict(dose)) for dose in doses[:-1]}
+        tables |= {dose: found.predict(dose).response() for dose in doses[:-1]}
         observed = {dose: found.observed(highest, dose) for dose in found.given_doses}
 
     colours = category_colours(adata, model.fitted.columns.celltype_key, highest.queries)
