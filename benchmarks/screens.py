@@ -23,7 +23,9 @@ ENTRY = ["population", "treatment", "dose", "time"]
 class RealScreen:
     """A file's rows, labelled by entry, and each entry's plain change."""
 
-    def __init__(self, path: Path, population: str, rows: str, control: str = "control", select: str = "", **keys):
+    def __init__(
+        self, path: Path, population: str, rows: str, control: str = "control", select: str = "", **keys: str
+    ) -> None:
         adata = ad.read_h5ad(path)
         adata = adata[adata.obs.eval(select)] if select else adata
         values = adata.to_df()
@@ -105,7 +107,7 @@ def compared(name: str, screen: RealScreen, folds: list[np.ndarray]) -> dict[str
 def cells(folder: Path) -> Iterator[dict[str, object]]:
     screen = RealScreen(folder / "fra_monocyte_ifna_dose.h5ad", "cell_type", "cells", "unstimulated", dose_key="dose")
     for dose in screen.entries["dose"]:
-        yield compared(f"IFN-α, dose {dose:g}", screen, [screen.entries["dose"] == dose])
+        yield compared(f"Interferon, dose {dose:g}", screen, [screen.entries["dose"] == dose])
     screen = RealScreen(folder / "norman_k562_pairs.h5ad", "cell_line", "cells")
     labels = screen.entries["treatment"]
     pairs = [label for label in labels if "+" in label and set(label.split("+")) <= set(labels)]

@@ -68,10 +68,10 @@ def estimate(
 
 
 def _no_change(effects: Effects, count: int) -> Estimate:
-    zeros = np.zeros((3, count, effects.change.shape[1]), np.float32)
+    change, error, noise = np.zeros((3, count, effects.change.shape[1]), np.float32)
     facts = {"measured": False, "novelty": np.nan, "expected_error": 0.0, "verdict": "good"}
     evidence = pd.DataFrame(facts, range(count)).assign(reason="a dose of 0 changes nothing")
-    return Estimate(*zeros, evidence, sp.csr_matrix((count, len(effects.entries)), dtype=np.float32))
+    return Estimate(change, error, noise, evidence, sp.csr_matrix((count, len(effects.entries)), dtype=np.float32))
 
 
 def _routes(entries: pd.DataFrame, wanted: pd.DataFrame) -> np.ndarray:

@@ -30,7 +30,7 @@ def synergy(effects: Effects, parts: list[Treatment], observed: Treatment) -> pd
         names = listed(each.label for each in parts)
         raise ValueError(f"No population received {names} and {observed.label!r}, so there is nothing to compare.")
     by_unit = entries.groupby(UNIT, observed=True)
-    rows = [_compare(*_arms(effects, by_unit.get_group(unit), treatments), effects) for unit in units]
+    rows = [_compare(effects, *_arms(effects, by_unit.get_group(unit), treatments)) for unit in units]
     table = units.to_frame(index=False).assign(treatment=observed.label)
     table = table.join(pd.DataFrame(rows, columns=["synergy", "lower", "upper", "interaction", "reason"]))
     return table if (table["sample"] != "").any() else table.drop(columns="sample")
@@ -57,7 +57,7 @@ def _arms(effects: Effects, own: pd.DataFrame, treatments: list[Treatment]) -> t
     return start_levels(effects, same)[0], np.array(changes, float), np.array(noise, float)
 
 
-def _compare(start: np.ndarray, changes: np.ndarray, noise: np.ndarray, effects: Effects) -> dict[str, object]:
+def _compare(effects: Effects, start: np.ndarray, changes: np.ndarray, noise: np.ndarray) -> dict[str, object]:
     usable = np.isfinite(changes).all(0) & np.isfinite(noise).all(0)
     if not usable.any():
         return {"reason": "an arm has no repeats, so its noise is unknown"}

@@ -191,6 +191,6 @@ def suggest(screen: AnnData, n: int = 5) -> pd.DataFrame:
     candidates = obs[is_open].filter([*unit, *treatment, "expected_error"])
     if candidates.empty:
         return candidates.assign(gain=0.0)
-    codes = (candidates.groupby(names, observed=True).ngroup().to_numpy() for names in (unit, treatment))
-    picks, gains = choose(np.asarray(screen.obsm[ERROR_FACTORS])[is_open], *codes, min(n, len(candidates)))
+    units, treatments = (candidates.groupby(names, observed=True).ngroup().to_numpy() for names in (unit, treatment))
+    picks, gains = choose(np.asarray(screen.obsm[ERROR_FACTORS])[is_open], units, treatments, min(n, len(candidates)))
     return candidates.iloc[picks].assign(gain=gains)

@@ -163,7 +163,7 @@ def test_a_treatment_that_nobody_received_is_predicted_from_its_features():
     assert error(truth, effects, wanted, mixes) < 0.3
     assert error(truth, effects, wanted, mixes, without=("features", "near")) > 0.7
     np.testing.assert_allclose(estimate(effects, wanted, features=mixes).weights.sum(1), 1, rtol=1e-4)
-    with pytest.raises(ValueError, match="Unknown treatment 't00'.*treatment_features"):
+    with pytest.raises(ValueError, match=r"Unknown treatment 't00'.*treatment_features"):
         estimate(effects, wanted)
     with pytest.raises(ValueError, match="no row for 't01'"):
         estimate(effects, wanted, features=mixes.drop("t01"))

@@ -1,6 +1,5 @@
 """Measured entries laid out as units by treatments. A unit is a population within a sample."""
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -60,8 +59,7 @@ def pool_samples(effects: Effects) -> tuple[Effects, sp.csr_matrix]:
         controls = with_pooled_controls(controls, mix, rows)
     shared = effects.shared_noise
     shared = None if shared is None else weights @ np.broadcast_to(shared, effects.change.shape)
-    arrays = {"change": change, "variance": variance, "shared_noise": shared}
-    return replace(effects, entries=pooled, controls=controls, **arrays), weights
+    return Effects(pooled, change, variance, controls, effects.changes, effects.rows, shared), weights
 
 
 def with_pooled_controls(controls: Controls, mix: sp.csr_matrix, rows: np.ndarray) -> Controls:

@@ -56,7 +56,7 @@ class TreatmentLikeness:
 
         same_name = _same(names)
         by_dose = gentle @ gentle.T * np.outer(strength, strength)
-        kernels = {"any": summed(by_dose), "name": summed(by_dose * same_name)}
+        kernels = {"any": summed(gentle @ gentle.T), "name": summed(by_dose * same_name)}
         if self.features is not None:
             rows = self.features.reindex(names, fill_value=0).to_numpy(np.float32)
             cosine = rows @ rows.T
