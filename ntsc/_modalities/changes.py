@@ -45,9 +45,11 @@ class ExpressionChanges(ChangeRules):
     floor: float = 0.0
 
     def combine(self, start: np.ndarray, changes: Sequence[np.ndarray]) -> np.ndarray:
-        """Rises add on the log scale, and each fall takes its share of what is left."""
-        risen = start + np.maximum(changes, 0).sum(0)
-        return risen * _share_left(start, np.negative(changes)) - start
+        """Fold changes multiply. The offset keeps that of a gene which is practically off within reason."""
+        offset = _off_level(start)
+        level = np.expm1(start) + offset
+        folds = (np.expm1(np.maximum(start + np.asarray(changes), 0)) + offset) / level
+        return np.log1p(np.maximum(level * folds.prod(0) - offset, 0)) - start
 
     def log2_fold_change(self, start: np.ndarray, change: np.ndarray) -> np.ndarray:
         return _log2_ratio(np.expm1(np.maximum(start + change, 0)), np.expm1(start), _off_level(start))

@@ -14,10 +14,9 @@ from ntsc._model.ntnet import NTNet
 from ntsc._model.prediction import read_question
 from ntsc._model.question import Request, ask_model, inherited
 from ntsc._model.scoring import observed_change, targets_of
-from ntsc._reading.reader import MatrixChoice
+from ntsc._reading.reader import MatrixChoice, MatrixSource
 from ntsc._results.cells import with_genes_of
 from ntsc._threads import threads_for_blocks
-from ntsc._tuning.measuring import MEASURING
 from ntsc.pl._result import Result
 
 AS_TRAINED = Columns(None, None, ())
@@ -56,15 +55,15 @@ class DoseCurves:
         request = replace(self.request, dose=dose, query=result.queries, use_other_treatments=False)
         source, fitted, _ = line_up(self.cells, self.model.fitted, request.matrix)
         question = ask_model(self.cells, request, source, fitted)
+        if result.params["scale"] == "log1p":
+            # The model would bring logarithms to its own total.
+            source = MatrixSource.of(self.cells, MatrixChoice(scale="log1p"))
         inputs = read_question(question, source, np.zeros(len(question.design.arms), dtype=int), train=False)
         table = pd.DataFrame(np.nan, result.genes.index, result.queries)
         for target in targets_of(question.design, question.query, question.edited, question.held_out):
             for part, features in enumerate(inputs.reader.feature_sets):
-                own = inputs.summaries[part].of(target.arms)
-                start = np.average(own.mean, axis=0, weights=own.size)
-                end = start + observed_change(inputs, part, target)
-                before, after = (features.modality.as_given(mean, own, MEASURING) for mean in (start, end))
-                table.loc[table.index[features.columns], target.population] = after - before
+                change = observed_change(inputs, part, target) * features.modality.change_unit
+                table.loc[table.index[features.columns], target.population] = change
         return table
 
 

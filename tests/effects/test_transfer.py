@@ -281,7 +281,9 @@ def test_the_unit_of_the_values_does_not_matter(rng):
 
 def test_independent_treatments_combine_within_bounds():
     start = np.array([2.0, 0.5])
-    np.testing.assert_allclose(ExpressionChanges().combine(start, [np.array([-1, 1.0])] * 2), [-1.5, 2])
+    levels = np.log1p([40.0, 10.0])
+    twice = ExpressionChanges().combine(levels, [np.log1p([20.0, 30.0]) - levels] * 2)
+    np.testing.assert_allclose(np.expm1(levels + twice), [10, 90], rtol=0.05)
     np.testing.assert_allclose(MarkerChanges(0).combine(start, [np.array([0.5, -0.4])] * 2), [1, -0.5])
     np.testing.assert_allclose(PeakChanges().combine(np.full(2, 0.5), [np.array([0.25, -0.25])] * 2), [0.375, -0.375])
     assert ExpressionChanges().log2_fold_change(np.log1p([100.0]), np.log([201 / 101])) == pytest.approx(1, abs=0.02)
