@@ -91,9 +91,7 @@ class Induction:
                 step = replace(step, by_move=1 / np.maximum(slope, tuning.least_slope * sensitivity))
             if 1 < number < NEWTON_STEPS - 3 and goal.sources is not None:
                 lacking = (variance - edited.var(0)) / (BURST_VARIANCE * np.maximum(slope, 0.3) ** 2)
-                step = replace(
-                    step, burst=np.sqrt((step.burst**2 + lacking).clip(*(each**2 for each in tuning.bursts)))
-                )
+                step = replace(step, burst=np.sqrt((step.burst**2 + lacking).clip(min=0)).clip(*tuning.bursts))
         return step
 
     def __call__(self, cells: Cells, depth: np.ndarray, variation: Variation) -> tuple[Matrix, np.ndarray]:
@@ -143,11 +141,11 @@ def _variance(goal: Goal, genes: np.ndarray, values: np.ndarray, mean: np.ndarra
     """Each gene's variance under treatment, from the level that it has in the sources' cells that express it."""
     if goal.sources is None:
         return values.var(0) + mean
-    source_mean = goal.sources.mean_after[genes]
-    within = goal.sources.variance_after[genes]
+    source_mean = goal.sources.mean[genes]
+    within = goal.sources.variance[genes]
     square = np.square(source_mean) + within
-    square = square + tuning.source_spread * (goal.sources.square_after[genes] - square)
+    square = square + tuning.source_spread * (goal.sources.square[genes] - square)
     # Where some source cells do not respond, a weaker response is one of fewer cells; elsewhere it is less in each.
     by_number = (tuning.responders * within / square.clip(min=TINY)).clip(max=1)
     level = square / source_mean.clip(min=TINY) + (1 - by_number) * (goal.arm_mean[genes] - source_mean)
-    return np.maximum(mean * (level - mean), 0.5 * goal.sources.variance_after[genes].clip(max=mean)).astype(np.float32)
+    return np.maximum(mean * (level - mean), 0.5 * within.clip(max=mean)).astype(np.float32)

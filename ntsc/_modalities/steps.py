@@ -23,12 +23,12 @@ class Variation:
 
 @dataclass(frozen=True)
 class SourceMoments:
-    """Each feature's weighted mean and variance in the sources' arms, before and after the treatment."""
+    """Each feature's weighted moments in the sources' cells after the treatment."""
 
-    mean_after: np.ndarray
-    square_after: np.ndarray
-    variance_before: np.ndarray
-    variance_after: np.ndarray
+    mean: np.ndarray
+    square: np.ndarray
+    variance: np.ndarray
+    """Within the sources, without what lies between them."""
 
 
 @dataclass(frozen=True)

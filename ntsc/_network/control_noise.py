@@ -40,7 +40,7 @@ def _references(request: EditRequest, moments: ArmMoments, tuning: DrawingTuning
     """The heaviest sources' arms and the largest controls, but not the query's own cells."""
     if not len(request.before):
         return request.before
-    arms = request.before[np.argsort(-request.weights, kind="stable")[: tuning.most_sources]]
+    arms = request.before[request.heaviest(tuning.most_sources)]
     controls = np.flatnonzero(moments.is_control)
     arms = np.union1d(arms, controls[np.argsort(-moments.size[controls], kind="stable")[: tuning.most_sources]])
     distances = np.square(moments.mean[arms] - request.mean).sum(1)

@@ -31,6 +31,7 @@ class Pairs:
     source_shift: np.ndarray
     """Of the whole source's centre, which a change of proportions moves too."""
     is_mixture: np.ndarray
+    """Whether the source has several states."""
 
     @classmethod
     def of(
@@ -92,11 +93,8 @@ def match(change: np.ndarray, pairs: Pairs, states: list[np.ndarray], tuning: Dr
     correction = _shrunk(correction, tuning.caution * correction_noise) * pairs.is_mixture.any()
     # The estimate may have kept only some of the sources' shift, and so only some of what differs within it.
     kept = _share_of(change, as_sources @ pairs.source_shift, pairs, as_sources)
-    return (
-        weights,
-        (kept * (deviations - shares @ deviations)).astype(np.float32),
-        (kept * correction).astype(np.float32),
-    )
+    deviations = kept * (deviations - shares @ deviations)
+    return weights, deviations.astype(np.float32), (kept * correction).astype(np.float32)
 
 
 def _shrunk(values: np.ndarray, noise: np.ndarray) -> np.ndarray:

@@ -87,7 +87,7 @@ class Network:
     def loadings(self) -> np.ndarray:
         """Features by scores: what a unit of each score adds to a cell."""
         if self.axes is None:
-            return np.eye(len(self.active), dtype=np.float32)[:, self.active]
+            return (np.arange(len(self.active))[:, None] == np.flatnonzero(self.active)).astype(np.float32)
         return self.axes.cpu().numpy()
 
     def project(self, x: Matrix) -> np.ndarray:

@@ -50,3 +50,7 @@ class EditRequest:
     """Of each source. They sum to about 1 for each part of the treatment, or to less below the lowest dose."""
     part: np.ndarray | None = None
     """For each source, a number that it shares with those of the same treatment and dose. The paper pools these."""
+
+    def heaviest(self, count: int) -> np.ndarray:
+        """The `count` sources of most weight."""
+        return np.argsort(-self.weights, kind="stable")[:count]

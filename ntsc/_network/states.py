@@ -19,7 +19,7 @@ DEFAULT = StateTuning()
 class Mixture:
     """Round Gaussian clusters of one variance.
 
-    Written out, because scikit-learn's has no shared round variance, and stays on the CPU.
+    Written out, because scikit-learn's cannot share one round variance or run on a GPU.
     """
 
     centres: Tensor

@@ -52,9 +52,8 @@ class StatewiseDrawing(Drawing):
         shares = np.array([len(group.cells) / len(scores) for group in groups], dtype=np.float32)
 
         loadings = np.zeros((len(request.mean), 0), dtype=np.float32) if self.network is None else self.network.loadings
-        weights, deviations, correction = match(
-            request.change @ loadings, pairs, [group.states for group in groups], tuning
-        )
+        states = [group.states for group in groups]
+        weights, deviations, correction = match(request.change @ loadings, pairs, states, tuning)
         change = request.change
         if correction.any():
             change = (request.mean + change + loadings @ correction).clip(editing.floor, editing.ceiling) - request.mean
@@ -133,7 +132,7 @@ class StatewiseDrawing(Drawing):
         if self.network is None or not len(request.before):
             return None
         own = quantiles(self.network.encode(scores), self.levels)
-        heaviest = np.argsort(-request.weights, kind="stable")[: self.tuning.most_sources]
+        heaviest = request.heaviest(self.tuning.most_sources)
         weights = request.weights[heaviest]
         arms = np.concatenate([request.before[heaviest], request.after[heaviest]])
         before, after = np.split(self._neurons_of(arms, moments, own), 2)
@@ -161,9 +160,8 @@ def _bounded(means: np.ndarray, shares: np.ndarray, editing: Editing) -> np.ndar
 def _source_moments(request: EditRequest, moments: ArmMoments, most: int) -> SourceMoments | None:
     if not request.weights.sum() > 0:
         return None
-    heaviest = np.argsort(-request.weights, kind="stable")[:most]
+    heaviest = request.heaviest(most)
     shares = (request.weights[heaviest] / request.weights[heaviest].sum()).astype(np.float32)
     mean = moments.mean[request.after[heaviest]]
     variance = shares @ moments.variance[request.after[heaviest]]
-    before = shares @ moments.variance[request.before[heaviest]]
-    return SourceMoments(shares @ mean, shares @ np.square(mean) + variance, before, variance)
+    return SourceMoments(shares @ mean, shares @ np.square(mean) + variance, variance)
