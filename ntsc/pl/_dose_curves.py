@@ -55,7 +55,7 @@ class DoseCurves:
         request = replace(self.request, dose=dose, query=result.queries, use_other_treatments=False)
         source, fitted, _ = line_up(self.cells, self.model.fitted, request.matrix)
         question = ask_model(self.cells, request, source, fitted)
-        if result.params["scale"] == "log1p":
+        if result.prediction.params["scale"] == "log1p":
             # The model would bring logarithms to its own total.
             source = MatrixSource.of(self.cells, MatrixChoice(scale="log1p"))
         inputs = read_question(question, source, np.zeros(len(question.design.arms), dtype=int), train=False)
