@@ -211,10 +211,11 @@ def test_the_departure_from_independence_is_learned(loading):
 
 
 def test_without_measured_combinations_parts_act_independently_by_the_modalitys_rule():
-    truth = {("p0", of(name)): np.full(GENES, -2.5) for name in "abc"}
+    truth = {("p0", of(name)): np.full(GENES, -3.0) for name in "abc"}
     effects, _ = measured(truth, spread=0.1)
     found = estimate(replace(effects, changes=ExpressionChanges()), entries_of([("p0", of("a+b"))], ["p0"]))
-    assert found.change.mean() == pytest.approx(5 * 0.25 - 5, rel=0.03)
+    expected = ExpressionChanges().combine(np.full(GENES, 5.0), np.full((2, GENES), -3.0))
+    assert found.change.mean() == pytest.approx(expected.mean(), abs=0.03)
     assert found.evidence["verdict"][0] == "fair"
     np.testing.assert_allclose(found.weights.toarray()[0], [1, 1, 0])
 

@@ -140,9 +140,7 @@ class Screen:
         return np.array(list(curvature), int), np.reshape(list(curvature.values()), (-1, effects.change.shape[1]))
 
     def _beyond_sum(self, start: np.ndarray, parts: np.ndarray) -> np.ndarray:
-        """Rises and falls are combined apart: as a share of a large rise, the noise of a small fall would be large."""
-        combine = self.effects.changes.combine
-        return np.nan_to_num(combine(start, parts.clip(min=0)) + combine(start, parts.clip(max=0)) - parts.sum(0))
+        return np.nan_to_num(self.effects.changes.combine(start, parts) - parts.sum(0))
 
     def _control_noise(self, wanted: pd.DataFrame) -> np.ndarray:
         """That of control cells. Samples are paired, so that theirs is in the fitted noise."""
