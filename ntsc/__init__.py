@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from ntsc._reading.stores import open_backed
     from ntsc.datasets import read_fcs
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "NTNet",
     "baselines",

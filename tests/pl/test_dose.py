@@ -48,7 +48,7 @@ def test_changes_are_on_the_scale_of_the_data(screen):
     (panel,) = draw(pl.dose_response, logged, model, adata.var_names[0])
     *_, curve, observed = panel.lines
     means = frame(logged).iloc[:, 0].groupby(logged.obs["dose"].to_numpy(float)).mean()
-    np.testing.assert_allclose(observed.get_ydata(), means[DOSES] - means[0], atol=0.1)
+    np.testing.assert_allclose(observed.get_ydata(), means[DOSES] - means[0], rtol=0.08, atol=0.05)
     assert curve.get_ydata()[-1] == pytest.approx(means[10] - means[0], rel=0.3)
 
 
