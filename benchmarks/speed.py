@@ -1,91 +1,129 @@
-"""The main job against scanpy's PCA and against plain matrix multiplication, and how it grows."""
+"""Time and memory on shuffled cells with donors, and as populations, donors and treatments grow in number."""
 
+import argparse
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
-from statistics import median
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
-import psutil
-import scanpy as sc
-import scipy.sparse as sp
-import torch
+import anndata as ad
+import numpy as np
 from anndata import AnnData
-from timing import KEYS, QUERY, held_out, log_normalised, peak_bytes, seconds
+from timing import GIB, KEYS, in_fresh_process, peak_bytes, seconds
 
 import ntsc
-from ntsc._threads import threads_for_blocks
-from ntsc.core.autoencoder import Autoencoder
 from ntsc.datasets import toy, toy_screen
 
-
-def main_job(adata: AnnData, *, scored: bool = False) -> float:
-    adata = adata if scored else adata[~held_out(adata)].copy()
-    return seconds(partial(ntsc.tl.ntnet_predict, adata, *KEYS, query=QUERY, device="cpu"))
+DOSES = (1, 10, 100)
 
 
-def share_of_rate(work: Callable[[], object], shapes: list[tuple[int, int, int]], times: int) -> float:
-    """The time of these products alone over that of `work`. They take turns, so that a slow spell hits both."""
-    operands = [(torch.randn(n, k), torch.randn(k, m), torch.empty(n, m)) for n, k, m in shapes] * times
-    return median(
-        seconds(lambda: [torch.mm(a, b, out=c) for a, b, c in operands], 1) / seconds(work, 1) for _ in range(9)
-    )
+class Cost(NamedTuple):
+    seconds: float
+    peak: int
+    """Bytes of the whole process."""
+    rise: int
+    """How many of them the call added to the imports and the data."""
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, peak {self.peak / GIB:.2f} GiB, of which the call {self.rise / GIB:.2f}"
+
+
+def cost_of(work: Callable[[AnnData], object], adata: AnnData) -> Cost:
+    """The cost of `work` in a process that has only imported ntsc and read `adata`."""
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "cells.h5ad")
+        AnnData(adata.X, obs=adata.obs, var=adata.var).write_h5ad(path)
+        return in_fresh_process(_cost_of, work, path)
+
+
+def _cost_of(work: Callable[[AnnData], object], path: Path) -> Cost:
+    default_call(toy(300, 50))
+    adata = ad.read_h5ad(path)
+    before = peak_bytes()
+    elapsed = seconds(partial(work, adata))
+    return Cost(elapsed, peak_bytes(), peak_bytes() - before)
+
+
+def default_call(adata: AnnData, **options: object) -> None:
+    ntsc.tl.ntnet_predict(adata, *KEYS, device="cpu", **options)
 
 
 def against_pca() -> None:
-    for name, adata in (
-        ("counts, 10% filled", toy(20_000, 7_000, density=0.1, rng=2)),
-        ("log, 5% filled", log_normalised(toy(20_000, 7_000, density=0.05, rng=3))),
-    ):
-        pca, plain, scored = (
-            seconds(partial(sc.pp.pca, adata, n_comps=50)),
-            main_job(adata),
-            main_job(adata, scored=True),
-        )
-        print(f"20,000 by 7,000, {name}: PCA {pca:.2f} s, ntsc {plain:.2f} s, with scores {scored:.2f} s")
-    rare = toy(20_000, 23_000, density=0.0002, rng=4).X
+    import scanpy as sc
 
-    padded = AnnData(sp.hstack([adata.X, rare.sign()], format="csr"), obs=adata.obs)
-    print(f"with 23,000 more genes that are hardly detected: {main_job(padded):.2f} s")
-
-
-def against_multiplication() -> None:
-    adata = toy(20_000, 7_000, density=0.1, rng=2)
-    model = ntsc.NTNet(device="cpu").fit(adata, *KEYS)
-    network, training = model.fitted.network, model.options.training
-    widths, batch = network.autoencoder.widths, training.batch_size
-    layers = list(pairwise([*widths, *widths[-2::-1]]))
-    step = [shape for a, b in layers for shape in ((batch, a, b), (a, batch, b), (batch, b, a))]
-    del step[2]  # The input needs no gradient.
-    fresh, data = Autoencoder.initial(widths, torch.Generator(), torch.device("cpu")), torch.randn(4096, widths[0])
-    # As in a fit. The plain products have all of torch's threads.
-    train = threads_for_blocks()(partial(fresh.train, data, training, torch.Generator()))
-    print(f"training: {share_of_rate(train, step, training.steps):.0%} of the rate of its matrix products")
-
-    controls, tile = adata[adata.obs["condition"] == "control"].copy(), network.tile_size
-    forward = [(tile, a, b) for a, b in layers + layers[len(widths) - 1 :]]
-    shapes = [(tile, len(network.centre), widths[0]), *forward, (tile, widths[0], len(network.centre))]
-    share = share_of_rate(partial(model.predict, controls), shapes, round(controls.n_obs / tile))
-    print(f"prediction, from counts to counts: {share:.0%} of the rate of its matrix products")
+    adata = toy(60_000, 7_000, n_donors=20, density=0.1, rng=2)
+    ordered = adata[np.lexsort([adata.obs[key].cat.codes for key in (*KEYS, "donor")])].copy()
+    model = ntsc.NTNet(device="cpu").fit(adata, *KEYS, sample_key="donor")
+    pca = seconds(partial(sc.pp.pca, adata, n_comps=50), 3)
+    print(f"60,000 cells of 20 donors by 7,000 genes: scanpy.pp.pca {pca:.1f} s")
+    for name, work in {
+        "NTNet.predict, shuffled": partial(model.predict, adata),
+        "NTNet.predict, sorted": partial(model.predict, ordered),
+        "the default call, shuffled": partial(default_call, adata, sample_key="donor"),
+    }.items():
+        elapsed = seconds(work, 3)
+        print(f"  {name}: {elapsed:.1f} s, {elapsed / pca:.2f} times PCA", flush=True)
 
 
-def growth() -> None:
-    small, large = (toy(n, 5_000, density=0.07, rng=5) for n in (20_000, 200_000))
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    before = psutil.Process().memory_info().rss
-    ntsc.tl.ntnet_predict(large, *KEYS, query=QUERY, device="cpu")
-    extra, sizes = peak_bytes() - before, [8 * x.nnz / 2**30 for x in (large.X, large.obsm["X_ntnet"])]
-    print(f"200,000 cells: input {sizes[0]:.2f} GiB, output {sizes[1]:.2f} GiB, the call {extra / 2**30:.2f} GiB")
-    print(f"20,000 cells by 5,000 genes {main_job(small):.2f} s, 200,000 cells {main_job(large):.2f} s")
-    fits = [
-        seconds(partial(ntsc.NTNet(device="cpu").fit, toy_screen(25_500, 2_000, n_treatments=n), *KEYS))
-        for n in (1, 50)
-    ]
-    print(f"fit of 25,500 cells by 2,000 genes: 1 treatment {fits[0]:.2f} s, 50 treatments {fits[1]:.2f} s")
+def populations() -> None:
+    for count in (25, 50, 100, 500):
+        adata = toy(60 * count, 2_000, n_types=count, n_donors=1, density=0.14, rng=3)
+        print(f"{count} populations of 60 cells by 2,000 genes: {cost_of(default_call, adata)}", flush=True)
 
+
+def donors() -> None:
+    one_donor = partial(default_call, sample_key="donor", query={"donor": "donor0"})
+    for count in (100, 300, 1_000):
+        adata = toy(100 * count, 600, n_types=10, n_donors=count, density=0.14, rng=4)
+        print(f"{count} donors of 10 types and 100 cells, one held out: {cost_of(one_donor, adata)}", flush=True)
+
+
+def simulated_screen(n_lines: int, n_drugs: int) -> tuple[AnnData, int]:
+    """Three cells of 1,000 genes in each arm, and the number of arms."""
+    n_arms = n_lines * (1 + n_drugs * len(DOSES))
+    options = {"n_treatments": n_drugs, "doses": DOSES, "n_types": n_lines, "n_donors": 1, "density": 0.14, "rng": 5}
+    return toy_screen(3 * n_arms, 1_000, **options), n_arms
+
+
+def fit_and_save(path: Path, adata: AnnData) -> None:
+    ntsc.NTNet(device="cpu").fit(adata, *KEYS, dose_key="dose").save(path)
+
+
+def screen() -> None:
+    adata, n_arms = simulated_screen(50, 400)
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "model.safetensors")
+        cost = cost_of(partial(fit_and_save, path), adata)
+        stored = path.stat().st_size
+    entries = n_arms * adata.n_vars
+    print(f"50 lines, 400 drugs, 3 doses, fitted and saved: {cost}; the file {stored / GIB:.2f} GiB")
+    print(f"  bytes for each arm and gene: {cost.rise / entries:.1f} in memory, {stored / entries:.1f} in the file")
+
+
+class FirstFoldError(Exception):
+    """Ends an evaluation as soon as a method is given its first fold."""
+
+
+def stop(_fold: object) -> np.ndarray:
+    raise FirstFoldError
+
+
+def until_first_fold(adata: AnnData) -> None:
+    with suppress(FirstFoldError):
+        ntsc.tl.evaluate(adata, *KEYS, dose_key="dose", methods={"stop": stop})
+
+
+def evaluation() -> None:
+    adata, _ = simulated_screen(20, 100)
+    print(f"tl.evaluate on 20 lines, 100 drugs, 3 doses, until its first fold: {cost_of(until_first_fold, adata)}")
+
+
+CASES = {case.__name__: case for case in (against_pca, populations, donors, screen, evaluation)}
 
 if __name__ == "__main__":
-    print(f"{torch.get_num_threads()} threads")
-    against_pca()
-    against_multiplication()
-    growth()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
+    for name in parser.parse_args().cases:
+        CASES[name]()

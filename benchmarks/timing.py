@@ -1,41 +1,47 @@
 """What the speed benchmarks share."""
 
+import multiprocessing
 import statistics
 import time
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from anndata import AnnData
 
 import ntsc
 
+T = TypeVar("T")
+
 KEYS = ("condition", "cell_type")
 QUERY = "type1"
+GIB = 2**30
 
 ntsc.settings.progress = False
 warnings.filterwarnings("ignore", "Trust in this prediction")
 
 
-def seconds(work: Callable[[], object], repeats: int = 5) -> float:
-    """The median time, after one run to warm up."""
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    """The median time."""
     times = []
-    for _ in range(repeats + 1):
+    for _ in range(repeats):
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
+    return statistics.median(times)
+
+
+def in_fresh_process(work: Callable[..., T], *arguments: object) -> T:
+    """So that neither the memory nor the caches of earlier work count."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
 
 
 def held_out(adata: AnnData, query: str = QUERY) -> np.ndarray:
     return ((adata.obs["cell_type"] == query) & (adata.obs["condition"] != "control")).to_numpy()
-
-
-def log_normalised(adata: AnnData) -> AnnData:
-    totals = np.asarray(adata.X.sum(1)).ravel()
-    adata.X.data = np.log1p(adata.X.data * np.repeat(np.median(totals) / totals, np.diff(adata.X.indptr)))
-    return adata
 
 
 def peak_bytes() -> int:

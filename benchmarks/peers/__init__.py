@@ -12,7 +12,7 @@ from anndata import AnnData
 
 from ntsc._errors import check_choice
 
-PEERS = ("scgen", "scpram")
+PEERS = ("lemur", "scgen", "scpram")
 
 
 class PeerRun(NamedTuple):
@@ -23,11 +23,7 @@ class PeerRun(NamedTuple):
     seconds: float
     """Fitting and predicting, without imports and reading."""
     epochs: int
-    seconds_per_epoch: float
-    epochs_wanted: int
-    """The most that the peer's settings call for."""
-    epochs_fewest: int
-    """The fewest at which its early stopping can end the training."""
+    """Those that it trained for; 0 for a method that has none."""
     peak_bytes: int
     """Resident memory of the whole process."""
 

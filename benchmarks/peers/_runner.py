@@ -7,13 +7,15 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from statistics import median
 
 import anndata as ad
 import numpy as np
 
-# Takes the cells, the query and a number of epochs; gives the predicted cells and each epoch's seconds.
-FitPredict = Callable[[ad.AnnData, str, int], tuple[np.ndarray, list[float]]]
+EPOCHS = 100
+"""The most that scGen's tutorial and scPRAM's defaults call for."""
+
+# Takes the cells, the query and a number of epochs; gives the predicted cells and the epochs that ran.
+FitPredict = Callable[[ad.AnnData, str, int], tuple[np.ndarray, int]]
 
 
 def peak_bytes() -> int:
@@ -24,13 +26,13 @@ def peak_bytes() -> int:
     return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 
 
-def main(fit_predict: FitPredict, *, epochs_wanted: int, epochs_fewest: int) -> None:
-    """Time one peer. Its settings call for `epochs_wanted`, and early stopping can cut that to `epochs_fewest`."""
+def main(fit_predict: FitPredict) -> None:
+    """Time one peer."""
     parser = argparse.ArgumentParser()
     parser.add_argument("cells", type=Path, help=".h5ad with obs condition (control, treated) and population")
     parser.add_argument("output", type=Path, help="folder for predicted.npy and report.json")
     parser.add_argument("--query", required=True, help="the population to predict; it must have no treated cells")
-    parser.add_argument("--epochs", type=int, default=epochs_wanted, help="train for at most this many epochs")
+    parser.add_argument("--epochs", type=int, default=EPOCHS, help="train for at most this many epochs")
     options = parser.parse_args()
 
     adata = ad.read_h5ad(options.cells)
@@ -42,14 +44,10 @@ def main(fit_predict: FitPredict, *, epochs_wanted: int, epochs_fewest: int) -> 
         parser.error("--epochs must be at least 1")
 
     start = time.perf_counter()
-    predicted, epoch_seconds = fit_predict(adata, options.query, min(options.epochs, epochs_wanted))
+    predicted, epochs = fit_predict(adata, options.query, options.epochs)
     report = {
         "seconds": time.perf_counter() - start,
-        "epochs": len(epoch_seconds),
-        # The first epoch may include compilation, which a longer run would not repeat.
-        "seconds_per_epoch": median(epoch_seconds[1:] or epoch_seconds),
-        "epochs_wanted": epochs_wanted,
-        "epochs_fewest": epochs_fewest,
+        "epochs": epochs,
         "peak_bytes": peak_bytes(),
     }
     options.output.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,8 @@
 """Install each peer from PyPI into a virtual environment of its own.
 
 Usage: python benchmarks/peers/make_envs.py --envs FOLDER [PEER ...]
+
+Each environment gets the Python that runs this script. scgen needs 3.12 or later.
 """
 
 import argparse
@@ -12,7 +14,8 @@ TORCH = "torch==2.13.0"
 
 # Each inner list is one `pip install`. scpram pins releases that have no wheels for current Pythons.
 INSTALLS = {
-    "scgen": [[TORCH], ["pertpy[scgen]==1.0.3", "statsmodels<0.15"]],
+    "scgen": [["pertpy[scgen]==1.4.0"]],
+    "lemur": [["pylemur==0.3.1"]],
     "scpram": [[TORCH], ["scanpy", "pot", "tqdm", "adjusttext"], ["--no-deps", "scpram"]],
 }
 

@@ -1,7 +1,5 @@
 """Run scPRAM with its defaults."""
 
-import time
-
 import numpy as np
 import torch
 from _runner import main
@@ -17,15 +15,12 @@ KEYS = {
 }
 
 
-def fit_predict(adata: AnnData, query: str, epochs: int) -> tuple[np.ndarray, list[float]]:
+def fit_predict(adata: AnnData, query: str, epochs: int) -> tuple[np.ndarray, int]:
     torch.manual_seed(0)
     model = SCPRAM(input_dim=adata.n_vars, device="cpu")
-    start = time.perf_counter()
     model.train_SCPRAM(adata, epochs=epochs)
-    # It has no hook between epochs, so each is given the mean.
-    epoch_seconds = [(time.perf_counter() - start) / epochs] * epochs
-    return model.predict(adata, query, KEYS).X, epoch_seconds
+    return model.predict(adata, query, KEYS).X, epochs
 
 
 if __name__ == "__main__":
-    main(fit_predict, epochs_wanted=100, epochs_fewest=100)
+    main(fit_predict)
