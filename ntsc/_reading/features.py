@@ -94,6 +94,9 @@ def feature_sets_of(
             modality = recognise(probe[:, members], asked, where, **options)  # type: ignore[arg-type]
         else:
             members = np.flatnonzero(types == each)
+        # A type that the controls lack, or whose one feature is its own total, has nothing to model.
+        if each != names[0] and ((modality.has_totals and len(members) == 1) or not probe[:, members].nnz):
+            continue
         places = np.flatnonzero(modelled[members])
         order = np.argsort(genes[members[places]].astype(str), kind="stable")
         feature_sets.append(FeatureSet(each, members, places[order], modality))

@@ -155,6 +155,12 @@ def test_other_feature_types_change_no_gene(seed):
     assert list(adata.uns["ntnet"]["modalities"]["scale"]) == ["counts", "counts", "binary"]
 
 
+@pytest.mark.parametrize("table", [np.zeros((1000, 2)), 1 + np.arange(1000)[:, None]])
+def test_a_feature_type_with_nothing_to_model_is_carried_along(table):
+    adata = with_features(counts(), Antibody=table)
+    np.testing.assert_array_equal(run(adata), np.hstack([run(counts()), table[cells(adata)]]))
+
+
 def test_features_that_were_normalised_together_get_their_own_totals():
     adata = cite_seq()
     together = with_x(adata, log_normalised(adata.X))
