@@ -39,7 +39,7 @@ class DrawingTuning:
     """Off, nothing that is learned from the encoded cells is used: no states, neuron maps or covariation."""
     statewise: bool = True
     """Off, a mixture responds as one population."""
-    states: StateTuning = StateTuning(most_clusters=12, rounds=8, separation=4.0)
+    states: StateTuning = StateTuning(rounds=8, separation=4.0)
     """Within a labelled population only clear states are told apart, and every arm pays for the rounds."""
     weak_response: float = 0.4
     """Below this share of the sources' change of mean, a query takes less of their change of shape too."""
