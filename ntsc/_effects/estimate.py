@@ -64,6 +64,7 @@ def estimate(
                 yield some.index.to_numpy(), replace(found, weights=found.weights @ back)
 
     found = _joined(pieces(), (len(wanted), effects.change.shape[1]))
+    found = _untested_in_new_samples(found, effects.entries, wanted, transfer_tuning)
     return _widened(found, nearest["beyond"].to_numpy(np.float32), screen_tuning, transfer_tuning)
 
 
@@ -103,8 +104,24 @@ def _joined(pieces: Iterator[tuple[np.ndarray, Estimate]], shape: tuple[int, int
     return Estimate(change, error_variance, repeat_noise, table.sort_index(), ordered, dict(arrays))
 
 
+def _untested_in_new_samples(
+    found: Estimate, entries: pd.DataFrame, wanted: pd.DataFrame, tuning: TransferTuning
+) -> Estimate:
+    """A population that was measured without samples shows nothing of how another of its samples differs."""
+    keys = set(entries[ENTRY].itertuples(index=False))
+    is_new = np.array([key.sample != "" and key not in keys for key in wanted[ENTRY].itertuples(index=False)])
+    is_new &= found.evidence["measured"].to_numpy(bool)
+    if not is_new.any():
+        return found
+    evidence = found.evidence.reset_index(drop=True)
+    untested = judge(evidence[is_new].assign(measured=False, expected_error=np.nan), tuning)
+    return replace(
+        found, evidence=pd.concat([evidence[~is_new], untested] if not is_new.all() else [untested]).sort_index()
+    )
+
+
 def _widened(found: Estimate, beyond: np.ndarray, tuning: ScreenTuning, transfer_tuning: TransferTuning) -> Estimate:
-    """Beyond the doses and times seen, the response is held and its error grows."""
+    """Beyond the doses and times seen, the error grows."""
     far = np.flatnonzero(beyond)
     if not len(far):
         return found

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -36,7 +37,7 @@ class Span:
             raise ValueError(f"treatment_features has no row for {listed(lacking, 5)}. Add one; it may be all zeros.")
 
     def nearest(self, treatment: Treatment) -> tuple[Treatment, float]:
-        """The treatment within the highest doses and the times seen, and how many e-folds away that is.
+        """The treatment within the highest doses and the times seen, and its e-folds outside all that was seen.
 
         Parts at dose 0 are dropped, so that none may be left.
         """
@@ -44,13 +45,17 @@ class Span:
         beyond = abs(self.log_time(treatment.time) - self.log_time(time)) if time != treatment.time else 0.0
         parts = []
         for name, dose in zip(treatment.names, treatment.doses, strict=True):
-            highest = self.doses.at[name, "max"] if name in self.doses.index else self.doses["max"].max()
-            if dose > highest > 0:
-                beyond += np.log(dose / highest)
+            lowest, highest = self._limits.get(name) or (0.0, self.doses["max"].max())
+            if dose > 0 and highest > 0:
+                beyond += abs(np.log(dose / min(max(dose, lowest), highest)))
             if dose > 0 or highest == 0:
                 parts.append((name, float(min(dose, highest))))
         nearest = Treatment(tuple(name for name, _ in parts), tuple(dose for _, dose in parts), float(time))
         return nearest, float(beyond) if parts else 0.0
+
+    @cached_property
+    def _limits(self) -> dict[str, tuple[float, float]]:
+        return {name: (lowest, highest) for name, lowest, highest in self.doses.itertuples()}
 
     def log_time(self, time: np.ndarray | float) -> np.ndarray:
         """Responses change fast at first and slowly later."""

@@ -146,6 +146,12 @@ def test_a_population_with_no_other_treatment_gets_the_transfer():
     assert found.answers.keys() == expected.answers.keys()
 
 
+def test_where_no_treatment_was_given_twice_nothing_is_known_of_other_populations():
+    truth, _, _ = screen(4, 8)
+    effects, wanted = measured(truth, [key for key in truth if int(key[1].label[1:]) % 4 != int(key[0][1:])])
+    assert set(estimate(effects, wanted).evidence["verdict"]) <= {"unknown", "poor"}
+
+
 def test_controls_and_responses_each_say_whom_a_population_resembles():
     rng = np.random.default_rng(0)
     kinds = np.arange(8) % 2

@@ -131,6 +131,12 @@ class Grid:
         return 1 / self.size + 1 / self.control_size
 
     @cached_property
+    def is_shared(self) -> np.ndarray:
+        """For each treatment, whether several units received it at some dose and time. Only those compare units."""
+        labels = pd.factorize(self.treatments.map(lambda each: each.label))[0]
+        return pd.Series(self.unit).groupby(labels[self.treatment]).nunique().to_numpy()[labels] > 1
+
+    @cached_property
     def has_combinations(self) -> bool:
         return any(len(each.names) > 1 for each in self.treatments)
 

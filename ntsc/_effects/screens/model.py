@@ -51,7 +51,7 @@ class ScreenModel:
         others, kernels = self._compared(unit, np.arange(len(treatments)), likeness)
         model = self.together
         mean = np.einsum("br,brtg->btg", model.slopes, self._guesses(others, grid.groups))
-        own = np.flatnonzero(others.own >= 0)[: self.tuning.fitted_treatments]
+        own = np.flatnonzero((grid.entry[unit] >= 0) & grid.is_shared & (unit >= 0))[: self.tuning.fitted_treatments]
         if len(own):
             model = self._adapted(model, others, kernels, own, mean)
             mean *= model.slopes[..., None]
@@ -66,13 +66,15 @@ class ScreenModel:
     @cached_property
     def together(self) -> Components:
         """The model of how a unit departs from the others."""
+        shared = self.grid.is_shared
+        tuning = self.tuning if shared.any() else replace(self.tuning, steps=0)
         units = []
-        for unit, own in self._sampled(self.grid.entry >= 0):
+        for unit, own in self._sampled((self.grid.entry >= 0) & (shared | ~shared.any())):
             others, kernels = self._compared(unit, own, self.likeness.kernels(self.grid.treatments[own]))
             observed = self._observed(others.own, kernels, self.grid.spread)
             guesses = self._guesses(others, self.grid.learned)
             units.append(replace(observed, fixed=observed.fixed + others.unknown, guesses=guesses))
-        return fit_components(units, self._priors(units), np.eye(guesses.shape[1])[0], self.tuning)
+        return fit_components(units, self._priors(units), np.eye(guesses.shape[1])[0], tuning)
 
     @cached_property
     def _measured(self) -> dict[str, np.ndarray]:

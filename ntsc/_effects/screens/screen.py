@@ -12,8 +12,9 @@ from ntsc._effects.screens.grid import UNIT, Grid, start_levels
 from ntsc._effects.screens.model import ScreenModel
 from ntsc._effects.screens.posterior import Posterior, posterior
 from ntsc._effects.screens.teachers import entries_under, nearest_treatments
-from ntsc._effects.tables import Effects, Estimate
-from ntsc._effects.transfer import transfer
+from ntsc._effects.skill import SKILLS
+from ntsc._effects.tables import ENTRY, Effects, Estimate
+from ntsc._effects.transfer import NO_FACTS, transfer
 from ntsc._effects.verdict import expected_error, judge
 from ntsc._tuning.screens import ScreenTuning
 from ntsc._tuning.transfer import TransferTuning
@@ -61,11 +62,8 @@ class Screen:
             new = transfer(self.effects, wanted.iloc[rows], self.transfer_tuning, answers=answers)
             found = _blended(found, new, rows, share[rows, None].astype(np.float32))
         if answers:
-            size = wanted[["size"]].to_numpy(np.float32)
-            found.answers["fitted_variance"] = found.error_variance.copy()
-            found.answers["fitted_cell_variance"] = found.repeat_noise * size
-            found.answers["control_variance"] = self._control_noise(wanted) * size
-        return replace(found, evidence=self._judged(found, wanted))
+            self._add_answers(found, wanted)
+        return replace(found, evidence=self._judged(found, wanted, answers=answers))
 
     def transfer(self, wanted: pd.DataFrame, *, answers: bool) -> Estimate:
         """New units under new treatments: each source is completed first, and then transferred like a measurement."""
@@ -130,7 +128,9 @@ class Screen:
     def _curvature(self) -> tuple[np.ndarray, np.ndarray]:
         """The measured combinations whose parts were measured too, and what independent action adds to their sum."""
         effects = self.effects
-        row_of = {key: row for row, key in enumerate(effects.entries[[*UNIT, "treatment"]].itertuples(index=False))}
+        is_combined = any(len(each.names) > 1 for each in effects.entries["treatment"].unique())
+        keys = effects.entries[ENTRY].itertuples(index=False) if is_combined else ()
+        row_of = {key: row for row, key in enumerate(keys)}
         curvature = {}
         for (*unit, treatment), row in row_of.items():
             parts = [row_of.get((*unit, part), -1) for part in treatment.parts] if len(treatment.names) > 1 else [-1]
@@ -151,15 +151,33 @@ class Screen:
         variance = moderated(controls.variance[arms], controls.size[arms], self.model.grid.row_variance[None])
         return (variance / controls.size[arms, None]).astype(np.float32)[codes]
 
-    def _judged(self, found: Estimate, wanted: pd.DataFrame) -> pd.DataFrame:
+    def _add_answers(self, found: Estimate, wanted: pd.DataFrame) -> None:
+        """Where the transfer has no plain measurement behind a change, that of the entries which teach it."""
+        grid = self.model.grid
+        size = wanted[["size"]].to_numpy(np.float32)
+        control_noise = self._control_noise(wanted)
+        found.answers["fitted_variance"] = found.error_variance.copy()
+        found.answers["fitted_cell_variance"] = found.repeat_noise * size
+        found.answers["control_variance"] = control_noise * size
+        noise = np.nan_to_num(found.weights.power(2).multiply(1 / grid.size) @ self.effects.variance)
+        noise += np.square(found.weights @ np.ones((len(grid.size), 1))) * control_noise
+        for name, own in {"measured_change": found.weights @ grid.change, "measured_variance": noise}.items():
+            given = found.answers.get(name, own)
+            found.answers[name] = np.where(np.isnan(given), own, given).astype(np.float32)
+
+    def _judged(self, found: Estimate, wanted: pd.DataFrame, *, answers: bool) -> pd.DataFrame:
+        """With the columns of the transfer's evidence, so that they do not depend on the route."""
         grid = self.model.grid
         measured = found.evidence["measured"].to_numpy()
+        compared = grid.is_shared[grid.treatment].sum() if len(grid.units) > 1 else len(grid.size)
+        tested = (compared >= self.transfer_tuning.fewest_groups) | measured & np.isfinite(grid.row_variance).any()
         error = expected_error(found.change, found.error_variance, found.repeat_noise)
-        tested = (len(grid.size) >= self.transfer_tuning.fewest_groups) | measured & np.isfinite(
-            grid.row_variance
-        ).any()
-        evidence = found.evidence.assign(expected_error=np.where(tested, error, np.nan))
-        evidence = judge(evidence.assign(novelty=evidence.get("novelty", np.nan)), self.transfer_tuning)
+        evidence = found.evidence.assign(
+            expected_error=np.where(tested, error, np.nan), n_sources=found.weights.getnnz(1)
+        )
+        lacking = NO_FACTS | dict.fromkeys(SKILLS if answers else [], np.nan)
+        evidence = evidence.assign(**{name: value for name, value in lacking.items() if name not in evidence})
+        evidence = judge(evidence, self.transfer_tuning)
         by_error = judge(evidence[["expected_error"]], self.transfer_tuning)["reason"] == evidence["reason"]
         evidence["reason"] = evidence["reason"].mask(by_error, evidence["verdict"].map(REASONS))
         return self._assumed(evidence, wanted)
@@ -182,7 +200,9 @@ def _blended(found: Estimate, new: Estimate, rows: np.ndarray, share: np.ndarray
     for name, table in new.answers.items():
         found.answers[name] = np.full_like(found.change, np.nan)
         found.answers[name][rows] = table
-    facts = new.evidence.drop(columns=["measured", "noise_share", "expected_error", "verdict", "reason"]).set_axis(rows)
+    facts = new.evidence.drop(
+        columns=["measured", "noise_share", "left_out_error", "expected_error", "verdict", "reason"]
+    ).set_axis(rows)
     facts.loc[share[:, 0] == 0, ["novelty", "looks_treated"]] = [np.nan, False]
     evidence = found.evidence.join(facts)
     evidence["looks_treated"] = evidence["looks_treated"].eq(True)
