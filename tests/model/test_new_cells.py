@@ -184,6 +184,7 @@ def test_new_cells_with_the_same_labels_and_names_are_scored(make):
     second.obs_names = first.obs_names
     run(second, None, model=ntsc.NTNet().fit(first, *KEYS))
     assert score(second, "change_error") < 0.6
+    assert set(second.uns["ntnet"]["trust"]["verdict"]) == {"unknown"}
 
 
 def test_the_layer_is_remembered(expected):
