@@ -50,31 +50,30 @@ class MoleculeStep:
 
     def __call__(self, cells: Cells, variation: Variation) -> Matrix:
         depth = self.editing.depth(cells) / self.usual_depth
-        induced, gained = self.induction(cells, depth, variation)
+        return self.edited(cells, depth, *self.induction(cells, depth, variation))
+
+    def edited(self, cells: Cells, depth: np.ndarray, induced: Matrix, gained: np.ndarray) -> Matrix:
         surplus = ((gained.sum(1) - self.room) / self.total).clip(-MOST_SURPLUS, MOST_SURPLUS)
-        return self.resampling.stored(cells, surplus).maximum(
-            induced.maximum(self.resampling.first_molecules(cells, depth))
-        )
+        risen = induced.maximum(self.resampling.first_molecules(cells, depth))
+        return self.resampling.stored(cells, surplus).maximum(risen)
 
 
 def _keeping_totals(step: MoleculeStep, goal: Goal, tuning: DrawingTuning) -> MoleculeStep:
     """The same step, with room made for its gains."""
     cells = goal.sample[:BALANCING_CELLS]
-    totals = _totals(cells.x)
+    totals = np.asarray(cells.x.expm1().sum(1)).ravel()
     filled = totals[totals > 0]
     # Cells that were not brought to one total over these very genes have no total to keep.
     if len(filled) < 2 or np.ptp(filled) > 0.01 * filled.max():
         return step
     variation = Variation(goal.variation.position[: len(cells)], goal.variation.move[: len(cells)])
-    gains = step.induction(cells, step.editing.depth(cells) / step.usual_depth, variation)[1].sum(0)
-    surplus = _totals(step(cells, variation)).sum() - totals.sum()
+    depth = step.editing.depth(cells) / step.usual_depth
+    induced, gained = step.induction(cells, depth, variation)
+    gains = gained.sum(0)
+    surplus = np.expm1(step.edited(cells, depth, induced, gained).data).sum() - totals.sum()
     tolerated = tuning.depth_tolerance * totals.sum()
     surplus -= surplus.clip(-tolerated, tolerated)
     overshoot = min(tuning.overshoot * surplus, gains.sum() / 2)
     if overshoot > 0:
         step = replace(step, induction=step.induction.lessened(gains, overshoot))
     return replace(step, total=float(filled.mean()), room=float(gains.sum() - surplus) / len(filled))
-
-
-def _totals(x: Matrix) -> np.ndarray:
-    return np.asarray(x.expm1().sum(1)).ravel()
