@@ -65,13 +65,14 @@ def estimate(
 
     found = _joined(pieces(), (len(wanted), effects.change.shape[1]))
     found = _untested_in_new_samples(found, effects.entries, wanted, transfer_tuning)
-    return _widened(found, nearest["beyond"].to_numpy(np.float32), screen_tuning, transfer_tuning)
+    onset = np.array([span.onset(each) for each in asked], np.float32)[codes]
+    return _extrapolated(found, nearest["beyond"].to_numpy(np.float32), onset, screen_tuning, transfer_tuning)
 
 
 def _no_change(effects: Effects, count: int) -> Estimate:
     change, error, noise = np.zeros((3, count, effects.change.shape[1]), np.float32)
     facts = {"measured": False, "novelty": np.nan, "expected_error": 0.0, "verdict": "good"}
-    evidence = pd.DataFrame(facts, range(count)).assign(reason="a dose of 0 changes nothing")
+    evidence = pd.DataFrame(facts, range(count)).assign(reason="at dose 0 or time 0 nothing changes")
     return Estimate(change, error, noise, evidence, sp.csr_matrix((count, len(effects.entries)), dtype=np.float32))
 
 
@@ -120,20 +121,24 @@ def _untested_in_new_samples(
     )
 
 
-def _widened(found: Estimate, beyond: np.ndarray, tuning: ScreenTuning, transfer_tuning: TransferTuning) -> Estimate:
-    """Beyond the doses and times seen, the error grows."""
+def _extrapolated(
+    found: Estimate, beyond: np.ndarray, onset: np.ndarray, tuning: ScreenTuning, transfer_tuning: TransferTuning
+) -> Estimate:
+    """Beyond the doses and times seen, the error grows. Before the first time, only the share `onset` shows."""
     far = np.flatnonzero(beyond)
     if not len(far):
         return found
     energy = found.change[far] ** 2 + found.error_variance[far]
     growth = tuning.growth**2 * beyond[far, None] * (energy + 0.2 * energy.mean(1, keepdims=True))
-    found.error_variance[far] += growth
-    if "fitted_variance" in found.answers:
-        found.answers["fitted_variance"][far] += growth
+    found.change[far] *= onset[far, None]
+    for variance in (found.error_variance, found.answers.get("fitted_variance")):
+        if variance is not None:
+            variance[far] = (variance[far] + growth) * onset[far, None]
     evidence = found.evidence.iloc[far]
     error = expected_error(found.change[far], found.error_variance[far], found.repeat_noise[far])
     error = np.maximum(error, evidence["expected_error"])
     evidence = judge(evidence.assign(measured=False, expected_error=error), transfer_tuning)
     evidence.loc[evidence["verdict"] == "good", "verdict"] = "fair"
     evidence.loc[evidence["verdict"] == "fair", "reason"] = "its dose or time lies beyond those measured"
-    return replace(found, evidence=pd.concat([found.evidence.drop(evidence.index), evidence]).sort_index())
+    evidence = pd.concat([found.evidence.drop(evidence.index), evidence]).sort_index()
+    return replace(found, evidence=evidence, weights=sp.diags(onset, format="csr") @ found.weights)

@@ -39,7 +39,7 @@ class Span:
     def nearest(self, treatment: Treatment) -> tuple[Treatment, float]:
         """The treatment within the highest doses and the times seen, and its e-folds outside all that was seen.
 
-        Parts at dose 0 are dropped, so that none may be left.
+        Parts that cannot have acted, at dose 0 or time 0, are dropped, so that none may be left.
         """
         time = min(max(treatment.time, self.times[0]), self.times[-1])
         beyond = abs(self.log_time(treatment.time) - self.log_time(time)) if time != treatment.time else 0.0
@@ -48,10 +48,14 @@ class Span:
             lowest, highest = self._limits.get(name) or (0.0, self.doses["max"].max())
             if dose > 0 and highest > 0:
                 beyond += abs(np.log(dose / min(max(dose, lowest), highest)))
-            if dose > 0 or highest == 0:
+            if (dose > 0 or highest == 0) and self.onset(treatment) > 0:
                 parts.append((name, float(min(dose, highest))))
         nearest = Treatment(tuple(name for name, _ in parts), tuple(dose for _, dose in parts), float(time))
         return nearest, float(beyond) if parts else 0.0
+
+    def onset(self, treatment: Treatment) -> float:
+        """The share of the first time's response that shows. It takes half of that time to set in."""
+        return min(2 * treatment.time / self.times[0], 1) if self.times[0] > 0 else 1.0
 
     @cached_property
     def _limits(self) -> dict[str, tuple[float, float]]:

@@ -32,6 +32,8 @@ class ScreenTuning:
     """Likewise for a population."""
     scale_count: float = 12.0
     """Entries that a population needs before its own residuals set half the width of a feature's intervals."""
+    calibration_count: float = 50.0
+    """Left-out values that it takes before they count as much as the model in setting the intervals' width."""
     independent_features: int = 30
     """Genes move together, so any number of them counts as this many at most."""
     steps: int = 12

@@ -166,7 +166,7 @@ def test_controls_and_responses_each_say_whom_a_population_resembles():
 def test_a_treatment_that_nobody_received_is_predicted_from_its_features():
     truth, _, mixes = screen()
     effects, wanted = measured(truth, [key for key in truth if key[1].label < "t03"])
-    assert error(truth, effects, wanted, mixes) < 0.3
+    assert error(truth, effects, wanted, mixes) < 0.05
     assert error(truth, effects, wanted, mixes, without=("features", "near")) > 0.7
     np.testing.assert_allclose(estimate(effects, wanted, features=mixes).weights.sum(1), 1, rtol=1e-4)
     with pytest.raises(ValueError, match=r"Unknown treatment 't00'.*treatment_features"):
@@ -207,6 +207,8 @@ def test_a_new_time_follows_the_course():
     effects, wanted = measured(truth, [key for key in truth if key[1].time == 2], spread=0.3)
     assert error(truth, effects, wanted) < 0.03
     assert error(truth, effects, wanted, without=("drift", "wave")) > 0.1
+    early = estimate(effects, entries_of([("p0", of("a", 0, t)) for t in (0, 0.25, 1)], ["p0"])).change
+    np.testing.assert_allclose(early, np.outer([0, 0.5, 1], early[2]), atol=1e-6)
 
 
 @pytest.mark.parametrize("loading", [0.6, 1.5])

@@ -8,7 +8,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from ntsc._effects.screens.grid import UNIT, pool_samples
-from ntsc._effects.screens.likeness import directions
+from ntsc._effects.screens.likeness import comparable
 from ntsc._effects.tables import Effects
 
 Part = tuple[Effects, sp.csr_matrix, pd.DataFrame]
@@ -41,7 +41,7 @@ def _blocks(treatments: pd.Series, features: pd.DataFrame | None, most: int) -> 
     """Names in the order of their features' leading direction, cut into blocks of equally many treatments."""
     counts = pd.Series([name for each in treatments.unique() for name in each.names]).value_counts().sort_index()
     if features is not None:
-        table = directions(features)
+        table = comparable(features)
         axis = np.random.default_rng(0).normal(size=table.shape[1])
         centred = table - table.mean()
         for _ in range(5):

@@ -62,7 +62,9 @@ def fit_components(
     weights = np.tile(prior, (groups, 1))
     fitted = np.tile(slopes, (groups, 1))
     for _ in range(tuning.steps):
-        seen, expected = np.zeros((2, *weights.shape))
+        # Each variance is multiplied by the squared residual along its kernel, over that which it leads to expect.
+        seen = np.zeros(weights.shape)
+        expected = np.zeros(weights.shape)
         normal = np.zeros((groups, len(slopes), len(slopes)))
         moment = np.zeros((groups, len(slopes), 1))
         for unit, stack in zip(units, stacks, strict=True):
@@ -85,26 +87,26 @@ def fit_components(
         weights = (seen + count * pooled) / (expected + count)
         fitted = np.linalg.solve(normal + 2 * count * ridge, moment + 2 * count * common)[..., 0]
 
+    solutions = [_solve(unit, stack, weights, fitted) for unit, stack in zip(units, stacks, strict=True)]
+    deviance = sum(
+        (residual * solved).sum() / length - np.linalg.slogdet(precision)[1].sum()
+        for precision, residual, solved in solutions
+    )
+    by_name = dict(zip(priors, weights.T[..., None, None].astype(np.float32), strict=True))
+    return Components(by_name, fitted.astype(np.float32), _calibration(units, solutions, tuning), repeats * deviance)
+
+
+def _calibration(units: list[Observed], solutions: list[tuple[np.ndarray, ...]], tuning: ScreenTuning) -> float:
+    """From each entry's error when it is left out, which the precision gives without a new fit."""
     surprises = []
-    deviance = 0.0
-    for unit, stack in zip(units, stacks, strict=True):
-        precision, residual, solved = _solve(unit, stack, weights, fitted)
-        squares = (residual * solved).sum(1, keepdims=True)
-        count = residual.shape[1]
-        deviance += repeats * (squares.mean(2).sum() - np.linalg.slogdet(precision)[1].sum())
-        own = solved**2 / diagonal(precision)
+    for unit, (precision, residual, solved) in zip(units, solutions, strict=True):
+        left_out = solved**2 / diagonal(precision)
+        rest = ((residual * solved).sum(1, keepdims=True) - left_out).clip(0)
         # A feature that never changes is covered by any interval.
-        surprises.append((own / residual_scale((squares - own).clip(0), count - 1, tuning))[unit.change != 0])
+        surprises.append((left_out / residual_scale(rest, residual.shape[1] - 1, tuning))[unit.change != 0])
     surprise = np.concatenate(surprises)
     tested = np.quantile(surprise, 0.9) / HALF_WIDTH**2 if len(surprise) else 1.0
-    trust = len(surprise) / (len(surprise) + 50)
-    calibration = trust * tested + 1 - trust
-    return Components(
-        dict(zip(priors, weights.T[..., None, None].astype("f"), strict=True)),
-        fitted.astype(np.float32),
-        calibration,
-        deviance,
-    )
+    return float((len(surprise) * tested + tuning.calibration_count) / (len(surprise) + tuning.calibration_count))
 
 
 def _stack(unit: Observed, priors: dict[str, float]) -> np.ndarray:

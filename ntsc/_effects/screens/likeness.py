@@ -23,7 +23,7 @@ class TreatmentLikeness:
     strength: pd.Series
     """The relative size of the response to each name."""
     features: pd.DataFrame | None
-    """Rows of length 1, or 0."""
+    """From `comparable`."""
     loading: float = 1.0
     """How much of each part shows in a pair."""
 
@@ -39,7 +39,7 @@ class TreatmentLikeness:
         table = table[table["parts"] == table.groupby("name")["parts"].transform("min")]
         peak = (table["energy"] / table["parts"]).groupby(table["name"]).mean()
         strength = np.sqrt(0.03 + 0.97 * peak / max(peak.mean(), 1e-20))
-        return cls(Span.of(measured), strength, None if features is None else directions(features))
+        return cls(Span.of(measured), strength, None if features is None else comparable(features))
 
     def kernels(self, treatments: Sequence[Treatment]) -> dict[str, np.ndarray]:
         """Treatments by treatments, for each source of covariance. Names start with one of the tuning's priors."""
@@ -55,15 +55,20 @@ class TreatmentLikeness:
             return between_parts if len(owner) == len(counts) else loadings @ (loadings @ between_parts).T
 
         same_name = _same(names)
-        by_dose = gentle @ gentle.T * np.outer(strength, strength)
-        kernels = {"any": summed(gentle @ gentle.T), "name": summed(by_dose * same_name)}
+        by_dose = gentle @ gentle.T
+        same_strength = same_name * np.outer(strength, strength)
+        kernels = {"any": summed(by_dose), "name": summed(by_dose * same_strength)}
         if self.features is not None:
             rows = self.features.reindex(names, fill_value=0).to_numpy(np.float32)
-            cosine = rows @ rows.T
-            kernels["features"] = summed(by_dose * cosine)
-            kernels["near"] = summed(by_dose * np.exp(3 * (cosine - 1)) * np.outer(rows.any(1), rows.any(1)))
+            products = rows @ rows.T
+            distance = products.diagonal() + products.diagonal()[:, None] - 2 * products
+            kernels["features"] = summed(by_dose * products)
+            # Like treatments may act alike but not equally strongly.
+            described = by_dose * np.outer(strength * rows.any(1), strength * rows.any(1))
+            kernels["features scaled"] = summed(described * products)
+            kernels["near"] = summed(described * np.exp(-1.5 * distance))
         if self.span.doses["max"].any():
-            kernels["steep"] = summed(steep @ steep.T * np.outer(strength, strength) * same_name)
+            kernels["steep"] = summed(steep @ steep.T * same_strength)
 
         starts = np.cumsum(counts) - counts
         active = np.maximum.reduceat(activity, starts)
@@ -74,8 +79,7 @@ class TreatmentLikeness:
             kernels["interaction"] = _same(pd.Index([each.label for each in treatments])) * np.outer(joint, joint)
 
         log_doses = np.log(np.maximum(doses, 1e-300))
-        size = activity * strength
-        own = summed(same_name * np.outer(size, size) * np.exp(-2 * np.abs(log_doses[:, None] - log_doses)))
+        own = summed(same_strength * np.outer(activity, activity) * np.exp(-2 * np.abs(log_doses[:, None] - log_doses)))
         if len(self.span.times) > 1:
             axis = self.span.log_time(np.array([each.time for each in treatments]))
             apart = np.abs(axis[:, None] - axis) / np.ptp(self.span.log_time(self.span.times))
@@ -87,8 +91,8 @@ class TreatmentLikeness:
     def like(self, name: str, names: list[str]) -> list[str]:
         """`names`, starting with those whose features are most like those of `name`."""
         assert self.features is not None
-        cosine = self.features.loc[names] @ self.features.loc[name]
-        return list(cosine.sort_values(ascending=False, kind="stable").index)
+        distance = np.square(self.features.loc[names] - self.features.loc[name]).sum(axis=1)
+        return list(distance.sort_values(kind="stable").index)
 
     def _dose_curves(self, names: pd.Index, doses: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Hill curves of two slopes, of length 1 at the highest dose; and a share that falls below the lowest."""
@@ -111,10 +115,11 @@ def _same(labels: pd.Index) -> np.ndarray:
     return (codes[:, None] == codes).astype(np.float32)
 
 
-def directions(features: pd.DataFrame) -> pd.DataFrame:
-    """Indicators stay as they are, since sharing a 0 says nothing. Other columns are standardised."""
+def comparable(features: pd.DataFrame) -> pd.DataFrame:
+    """Rows of about length 1. Indicators are not centred, since sharing a 0 says nothing; other columns are."""
     table = features.astype(float)
     indicator = (table.isin([0, 1]) | table.isna()).all()
     standard = (table - table.mean().mask(indicator, 0)) / table.std(ddof=0).mask(indicator, 1)
     standard = standard.replace([np.inf, -np.inf], np.nan).fillna(0)
-    return standard.div(np.linalg.norm(standard, axis=1).clip(1e-12), axis=0)
+    squares = np.square(standard).sum(axis=1).clip(lower=1e-12)
+    return standard.div(np.sqrt(squares if indicator.all() else squares.mean()), axis=0)
