@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from ntsc._cells import Cells, Matrix, stored_values, to_csr, to_dense, with_values
+from ntsc._cells import Cells, Matrix, sort_columns, stored_values, to_csr, to_dense, with_values
 from ntsc._errors import listed
 from ntsc._keys import FEATURE_TYPES
 from ntsc._modalities import signs
@@ -50,9 +50,9 @@ class FeatureSet:
             block[:, self.columns] = to_dense(values)
             return block
         values = to_csr(values)
-        indices = self.columns.astype(values.indices.dtype)[values.indices]
-        result = sp.csr_matrix((values.data, indices, values.indptr), shape=block.shape, copy=True)
-        result.sort_indices()
+        indices = self.columns.astype(values.indices.dtype).take(values.indices)
+        result = sp.csr_matrix((values.data.copy(), indices, values.indptr.copy()), shape=block.shape)
+        sort_columns(result)
         if len(self.columns) == block.shape[1]:
             result.eliminate_zeros()
             return result

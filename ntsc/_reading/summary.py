@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from ntsc._cells import Cells, Matrix, indicators, moments_of_sums, power_sums
+from ntsc._cells import Cells, GrowingCells, Matrix, indicators, moments_of_sums, power_sums
 from ntsc._design.arms import Design
 from ntsc._design.labels import ranks_within
 from ntsc._memory import check_memory
@@ -27,7 +27,8 @@ class Summary:
     """Their numbers in the design, in order."""
     statistics: ArmStatistics
     cells: Cells
-    """Sorted by arm and then by key, so that any head of an arm is a fair sample."""
+    order: np.ndarray
+    """Sorts `cells` by arm and then by key, so that any head of an arm is a fair sample."""
     starts: np.ndarray
     n_wild: np.ndarray
     n_renormalised: int
@@ -41,7 +42,7 @@ class Summary:
         rows = np.searchsorted(self.arms, arms)
         counts = np.minimum(np.diff(self.starts)[rows], caps)
         offsets = np.repeat(self.starts[rows] - np.cumsum(counts) + counts, counts)
-        return self.cells[offsets + np.arange(counts.sum())], counts
+        return self.cells[self.order[offsets + np.arange(counts.sum())]], counts
 
 
 @dataclass(frozen=True)
@@ -123,16 +124,16 @@ class _Tally:
 
     def __init__(self, n_groups: int, n_genes: int) -> None:
         self.sums = np.zeros((n_groups, n_genes), dtype=np.complex128)
-        self.samples: list[Cells] = []
+        self.sample = GrowingCells()
         self.by_cell: list[np.ndarray] = []
 
     def add(self, block: BlockSums) -> None:
         if sp.issparse(block.sums):
             places = np.repeat(block.groups * self.sums.shape[1], np.diff(block.sums.indptr)) + block.sums.indices
-            self.sums.reshape(-1)[places] += block.sums.data
+            np.add.at(self.sums.reshape(-1), places, block.sums.data)
         else:
             self.sums[block.groups] += block.sums
-        self.samples.append(block.sample)
+        self.sample.append(block.sample)
         self.by_cell.append(block.by_cell)
 
     def summary(self, arms: np.ndarray, arm_of_group: np.ndarray, group: np.ndarray, kept: np.ndarray) -> Summary:
@@ -147,13 +148,12 @@ class _Tally:
         quantiles = _depth_quantiles(depth, arm, len(arms))
         statistics = ArmStatistics(sizes.astype(np.float32), mean, variance, quantiles, mean_total, sample_noise)
 
-        sample = Cells.join(self.samples)
-        self.samples.clear()
+        sample = self.sample.cells()
         sample_arm = arm[kept & ordinary]
         order = np.lexsort((sample.key, sample_arm))
         starts = np.searchsorted(sample_arm[order], np.arange(len(arms) + 1))
         n_wild = np.bincount(arm, wild, len(arms)).astype(int)
-        return Summary(arms, statistics, sample[order], starts, n_wild, int(renormalised.sum()))
+        return Summary(arms, statistics, sample, order, starts, n_wild, int(renormalised.sum()))
 
 
 def _arm_moments(
