@@ -89,16 +89,18 @@ def _routes(entries: pd.DataFrame, wanted: pd.DataFrame) -> np.ndarray:
 def _joined(pieces: Iterator[tuple[np.ndarray, Estimate]], shape: tuple[int, int]) -> Estimate:
     """One estimate in the order of the rows. Answers are NaN for the pieces that give none."""
     arrays: dict[str, np.ndarray] = defaultdict(lambda: np.full(shape, np.nan, np.float32))
-    evidence = []
+    evidence: list[dict] = []
+    order = []
     weights = []
     for rows, found in pieces:
         if len(rows) == shape[0]:
             return found
         for name, values in ({name: getattr(found, name) for name in ARRAYS} | found.answers).items():
             arrays[name][rows] = values
-        evidence.append(found.evidence.set_axis(rows))
+        evidence += found.evidence.to_dict("records")
+        order.append(rows)
         weights.append(found.weights)
-    table = pd.concat(evidence)
+    table = pd.DataFrame(evidence, np.concatenate(order))
     table["looks_treated"] = table.reindex(columns=["looks_treated"]).eq(True)
     change, error_variance, repeat_noise = (arrays.pop(name) for name in ARRAYS)
     ordered = sp.vstack(weights, "csr")[table.index.argsort()]

@@ -118,7 +118,7 @@ def at_own_depth(
 
 def _unequal(gaps: np.ndarray, sizes: np.ndarray, tuning: MeasuringTuning) -> np.ndarray:
     """The mean depth of a handful of cells differs by chance."""
-    return np.abs(gaps) > np.log(tuning.unequal_depth) + 1 / np.sqrt(sizes)
+    return np.abs(gaps) > np.log(tuning.unequal_depth) + 1 / np.sqrt(np.maximum(sizes, 1))
 
 
 def _findings(gaps: np.ndarray, pairs: pd.DataFrame, modality: Modality, tuning: MeasuringTuning) -> list[Finding]:

@@ -80,7 +80,8 @@ def _compare(effects: Effects, start: np.ndarray, changes: np.ndarray, noise: np
     of_rest = of_excess - 2 * ratio * shared + ratio**2 * of_expected
     error = _standard_error(expected, of_expected, excess - ratio * expected, of_rest, shared - ratio * of_expected)
     margin = HALF_WIDTH * error / size
-    interaction = np.sqrt(max(np.sum(excess**2 - of_excess), 0) / size)
+    # The whole excess holds the part along the expected change, which is measured with far less noise.
+    interaction = np.sqrt(max(np.sum(excess**2 - of_excess) / size, ratio**2))
     reason = "" if abs(ratio) > margin else "its interval includes independence"
     return {
         "synergy": ratio,

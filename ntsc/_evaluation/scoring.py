@@ -93,7 +93,4 @@ def _response_scores(
     controls = depth.of_controls(controls).genes(genes)
     observed = depth.of_observed(observed).genes(genes)
     reference = controls.x[~is_seen]
-    scores = [(name, RESPONSE, response_error(each[genes], observed.x, reference)) for name, each in changes.items()]
-    first, second = _halves(observed)
-    measured = moments(second.x)[0] - moments(controls.x[is_seen])[0]
-    return [*scores, (CEILING, RESPONSE, response_error(measured, first.x, reference))]
+    return [(name, RESPONSE, response_error(each[genes], observed.x, reference)) for name, each in changes.items()]

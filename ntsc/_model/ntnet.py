@@ -380,7 +380,8 @@ class NTNet:
         A row for each source that received all of them. ``synergy`` is 0 where the combination goes as far as
         expected, 0.5 where it goes half as far again, and negative for antagonism; ``lower`` and ``upper`` are its 90%
         interval. ``interaction`` is the size of the unexpected part in any direction, relative to the expected change.
-        Where the treatments do too little to tell, these are NaN and ``reason`` says so.
+        Where the treatments do too little to tell, these are NaN and ``reason`` says so. Cells without labels have a
+        row for each ``state`` that they were grouped into.
 
         Examples
         --------
@@ -409,7 +410,11 @@ class NTNet:
         part = fitted.parts[0]
         pairs = fitted.pairs[fitted.pairs["condition"].isin(labels)].reset_index(drop=True)
         effects = measure(pairs, part.statistics, part.features.modality, fitted.rows, self.tuning.measuring).effects
-        return synergy(effects, chosen[:-1], chosen[-1]).assign(treatment=labels[-1])
+        table = synergy(effects, chosen[:-1], chosen[-1]).assign(treatment=labels[-1])
+        if fitted.columns.celltype_key is None and (pairs["state"] != "").all():
+            table.insert(1, "state", table["population"])
+            table["population"] = pairs["population"].iloc[0]
+        return table
 
     @documented(**FOR_NEW_DATA)
     @threads_for_blocks()

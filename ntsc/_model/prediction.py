@@ -56,10 +56,10 @@ class PredictionRun:
             for split in self.question.splits:
                 controls = np.flatnonzero(split.learned(design) & design.is_control & ~split.edited)
                 if len(controls):
-                    check_shared_genes(inputs, split.edited, inputs.summaries[0].of(controls).mean.any(0))
+                    check_shared_genes(inputs, split.edited, np.asarray(inputs.summaries[0].of(controls).mean.any(0)))
             return
         part = self.model.parts[0]
-        check_shared_genes(inputs, self.question.edited, part.statistics.mean.any(0))
+        check_shared_genes(inputs, self.question.edited, np.asarray(part.statistics.mean.any(0)))
         for target in self.targets:
             cells = inputs.summaries[0].sample(target.held_out, len(self.question.keys))[0]
             modality = inputs.reader.feature_sets[0].modality

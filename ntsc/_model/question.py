@@ -103,15 +103,23 @@ def ask(adata: AnnData, request: Request, source: MatrixSource, seed: int) -> Qu
     if take_turns and query.samples:
         design = Design.of(strata, paired=design.paired, apart=query.samples)
 
-    # Without labels or samples there is nothing else to learn from, and so nothing is held out.
-    hold_out = not (unlabelled and take_turns and query.populations)
-    options = {"sources": sources, "use_other_treatments": request.use_other_treatments, "hold_out": hold_out}
-    splits = [ArmSplit.of(design, treatment, each, **options) for each in (in_turn(query) if take_turns else [query])]  # type: ignore[arg-type]
-    splits = [each.informative(design, treatment, features=features is not None) for each in splits]
+    def splits(*, hold_out: bool) -> list[ArmSplit]:
+        other = request.use_other_treatments
+        found = [
+            ArmSplit.of(design, treatment, each, sources=sources, use_other_treatments=other, hold_out=hold_out)
+            for each in (in_turn(query) if take_turns else [query])
+        ]
+        return [each.informative(design, treatment, features=features is not None) for each in found]
+
     # The only source of a treatment cannot be predicted, but it can serve the others.
-    possible = [each for each in splits if each.can_learn(design, treatment, features=features is not None)]
+    tried = splits(hold_out=True)
+    possible = [each for each in tried if each.can_learn(design, treatment, features=features is not None)]
+    if not possible and unlabelled and take_turns and query.populations:
+        # Without labels or samples there may be nothing else to learn from, and then nothing is held out.
+        tried = splits(hold_out=False)
+        possible = [each for each in tried if each.can_learn(design, treatment, features=features is not None)]
     if not possible:
-        raise splits[0].no_source(design, label)
+        raise tried[0].no_source(design, label)
     return Question(design, keys, treatment, label, possible, sources, features, request.use_other_treatments)
 
 

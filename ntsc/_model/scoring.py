@@ -65,8 +65,10 @@ def observed_change(inputs: Inputs, part: int, target: Target) -> np.ndarray:
     """The change that the held-out cells show, measured as a source's is. NaN without them."""
     summary = inputs.summaries[part]
     modality = inputs.reader.feature_sets[part].modality
-    treated = inputs.design.arms.iloc[target.held_out]
-    before = matching_controls(treated, inputs.design.arms.iloc[target.arms]) if len(treated) else target.held_out
+    # An arm is empty if all its cells were wild events.
+    held_out = target.held_out[summary.of(target.held_out).size > 0] if len(target.held_out) else target.held_out
+    treated = inputs.design.arms.iloc[held_out]
+    before = matching_controls(treated, inputs.design.arms.iloc[target.arms]) if len(treated) else held_out
     if (before < 0).all():
         return np.full(summary.statistics.mean.shape[1], np.nan)
     treated = treated[before >= 0]

@@ -115,7 +115,7 @@ def combined(adata: AnnData, *, key: str = "ntnet", max_cells: int | None = None
         np.where(origin == 0, params["control"], params["treated"]).astype(object)
     )
     if params["dose_key"] is not None:
-        obs[params["dose_key"]] = np.where(origin == 0, 0.0, params["dose"])
+        obs[params["dose_key"]] = np.where(origin == 0, 0.0, np.asarray(params["dose"], float))
     if params["time_key"] in obs:
         obs[params["time_key"]] = np.where(
             origin == 1, params["time"] or 0, pd.to_numeric(obs[params["time_key"]], "coerce")

@@ -34,6 +34,7 @@ REFERENCE_LINES: dict[str, dict[str, Any]] = {
     "no_change": {"color": BLACK, "linewidth": 0.9, "linestyle": "--"},
     "noise_ceiling": {"color": BLACK, "linewidth": 0.9, "linestyle": ":"},
 }
+MANY_FOLDS = 30
 
 
 @documented_plot()
@@ -48,7 +49,8 @@ def scores(
 ) -> Drawn:
     """Draw every method's scores beside the simple baselines and any noise ceiling, with a panel for each metric.
 
-    A bar is the mean over folds, and a dot is one fold, averaged over seeds.
+    A bar is the mean over folds, and a dot is one fold, averaged over seeds. With more than 30, as in a screen, the bar
+    is their median, and the dots far beyond the others stand at the edge.
 
     Parameters
     ----------
@@ -100,7 +102,7 @@ def scores(
         _draw_metric(panel, metric, folds[folds["metric"] == metric], methods, colours)
     label_outer_rows(axes, ax)
     entries: list[tuple[str, Artist]] = [(group, dot(colours[group])) for group in groups]
-    entries = entries if few else [("One fold", dot("0.3"))]
+    entries = entries if few else [("One held out", dot("0.3"))]
     entries += [
         (METHOD_NAMES[name], Line2D([], [], **line)) for name, line in REFERENCE_LINES.items() if name in methods
     ]
@@ -121,13 +123,18 @@ def _by_fold(table: pd.DataFrame, modality: str | None) -> pd.DataFrame:
 
 
 def _draw_metric(panel: Axes, metric: str, folds: pd.DataFrame, methods: list[str], colours: dict[str, str]) -> None:
-    means = folds.groupby("method")["value"].mean().reindex(methods)
+    # A few entries that barely respond have errors many times those of the rest.
+    many = folds["method"].value_counts().max() > MANY_FOLDS
+    means = folds.groupby("method")["value"].agg("median" if many else "mean").reindex(methods)
+    values = (
+        folds["value"].clip(upper=max(folds["value"].quantile(0.95), 1.2 * means.max())) if many else folds["value"]
+    )
     panel.barh(range(len(methods)), means, height=0.72, color="0.87")
     offsets = dict(zip(colours, np.linspace(-0.3, 0.3, len(colours) + 2)[1:-1], strict=True))
     places = folds["method"].map(methods.index) + folds["group"].map(offsets)
     crowded = len(folds) > 100 * len(methods)
     shades = folds["group"].map(colours).tolist()
-    panel.scatter(folds["value"], places, c=shades, s=2 if crowded else 16, lw=0, zorder=3, rasterized=crowded)
+    panel.scatter(values, places, c=shades, s=2 if crowded else 16, lw=0, zorder=3, rasterized=crowded)
     for place in np.flatnonzero(means.isna()).tolist():
         style: dict[str, Any] = {"va": "center", "size": "x-small", "color": "0.5"}
         panel.text(0.06, place, "not scored", transform=panel.get_yaxis_transform(), **style)
@@ -136,6 +143,8 @@ def _draw_metric(panel: Axes, metric: str, folds: pd.DataFrame, methods: list[st
             panel.axvline(means[method], **line)
     direction = {True: "Lower is better", False: "Higher is better", None: ""}[lower_is_better(metric)]
     label_rows(panel, [METHOD_NAMES.get(name, name) for name in methods])
-    panel.set(title=METRIC_NAMES.get(metric, plain(metric)), xlabel=direction)
+    panel.set(
+        title=METRIC_NAMES.get(metric, plain(metric)), xlabel=f"Median. {direction}".strip(". ") if many else direction
+    )
     panel.use_sticky_edges = False
     panel.locator_params("x", nbins=4)

@@ -124,3 +124,12 @@ def test_reversal_takes_the_cells_of_one_dose(doses):
     np.testing.assert_array_equal(restored.X, model.reverse(adata, dose=1).X)
     with pytest.raises(ValueError, match="0 cells labelled 'drug0' at the dose 2"):
         model.reverse(adata, dose=2)
+
+
+def test_a_combination_without_labels_is_held_out_and_reported_for_all_cells():
+    adata = logged_screen(4800, 200, n_treatments=2, combinations=[(0, 1)])
+    ntsc.tl.ntnet_predict(adata, "condition", None, treated=["drug0", "drug1"])
+    assert 0 < score(adata, "change_error") < 0.6
+    synergy = ntsc.NTNet(steps=5).fit(adata, "condition", None).synergy(["drug0", "drug1"])
+    assert set(synergy["population"]) == set(adata.uns["ntnet"]["trust"]["population"])
+    assert synergy["state"].is_unique

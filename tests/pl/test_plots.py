@@ -308,3 +308,11 @@ def test_ax_and_show(adata, monkeypatch):
 def test_mistakes_are_named(adata, call, error, message):
     with pytest.raises(error, match=message):
         call(adata)
+
+
+def test_a_few_huge_errors_do_not_squeeze_the_scores_of_a_screen():
+    values = np.r_[np.linspace(0.1, 0.9, 99), 500]
+    table = pd.DataFrame({"population": range(100), "method": "ntnet", "metric": "response_error", "value": values})
+    (panel,) = draw(pl.scores, table)
+    assert panel.patches[0].get_width() == pytest.approx(np.median(values))
+    assert panel.get_xlim()[1] < 1

@@ -37,7 +37,8 @@ def test_the_default_table_is_tidy_stored_and_ranks_the_methods():
     table = ntsc.tl.evaluate(adata, *KEYS, query=["type0", QUERY])
     assert list(table) == ["population", "method", "metric", "value", "seed", "treatment"]
     assert set(table["method"]) == {"ntnet", "noise_ceiling", *ntsc.baselines.SIMPLE_BASELINES}
-    assert len(table) == 2 * 7 * len({*ntsc.metrics.DEFAULT_METRICS, "response_error", "covariance_error"})
+    assert len(table) == 2 * (7 * len(ntsc.metrics.DEFAULT_METRICS) + 6)
+    assert "noise_ceiling" not in means(table, "response_error")
     pd.testing.assert_frame_equal(adata.uns["ntnet_evaluation"]["scores"], table)
     assert means(table, "response_error")["no_change"] == 1
     assert means(table, "response_error")["ntnet"] < 0.6
