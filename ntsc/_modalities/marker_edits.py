@@ -91,27 +91,45 @@ class MarkerStep:
 def _reshaping(own: np.ndarray, goal: Goal, tuning: DrawingTuning) -> np.ndarray:
     """How each quantile of the query shifts, up to a constant for each marker."""
     sources = goal.profiles
-    weights = sources.weights
-    shares = weights / weights.sum()
     shifts = sources.after - sources.before
+    weights = _shape_weights(sources, np.square(shifts).mean(1))
+    shares = weights / weights.sum(0)
     noise = (sources.before.var(1) + sources.after.var(1)) / (2 * sources.sizes[:, None])
-    by_rank = np.tensordot(weights, shifts, 1)
+    by_rank = _weighted(weights, shifts)
     # Tied values are told apart by their rank.
     ties = BIN_CENTRES[:, None] * tuning.tie_spread * sources.after.std(1).max(0)
     each = [interpolate(own + ties, before + ties, shift) for before, shift in zip(sources.before, shifts, strict=True)]
-    by_value = np.tensordot(weights, each, 1)
+    by_value = _weighted(weights, np.array(each))
     shift = by_rank + tuning.by_value * (by_value - by_rank)
 
-    disagreement = shares @ (shifts - np.tensordot(shares, shifts, 1)).var(1)
+    disagreement = _weighted(shares, (shifts - _weighted(shares, shifts)).var(1))
+    sampling = _weighted(np.square(weights), noise)
     signal = np.square(by_rank).mean(0)
-    shift *= signal / (signal + np.square(weights) @ noise + disagreement + TINY)
+    shift *= signal / (signal + sampling + disagreement + TINY)
 
     # A weaker response changes the shape less. Where the sources' mean hardly moves, it says nothing of that.
-    slight = 0.1 * by_rank.var(0) + 4 * np.square(weights) @ noise + TINY
+    slight = 0.1 * by_rank.var(0) + 4 * sampling + TINY
     strength = ((goal.mean - goal.start) * by_rank.mean(0) + slight) / (np.square(by_rank.mean(0)) + slight)
     shift *= (strength / tuning.weak_response).clip(0, 1)
 
     # A marker that responds strongly forgets where it started.
-    response = (shares @ (np.square(shifts).mean(1) - 3 * noise)).clip(min=0)
-    responsive = response / (response + 0.2 * shares @ (noise * sources.sizes[:, None]) + TINY)
-    return shift + tuning.baseline_pull * responsive * (np.tensordot(shares, sources.before, 1) - own)
+    response = _weighted(shares, np.square(shifts).mean(1) - 3 * noise).clip(min=0)
+    responsive = response / (response + 0.2 * _weighted(shares, noise * sources.sizes[:, None]) + TINY)
+    return shift + tuning.baseline_pull * responsive * (_weighted(shares, sources.before) - own)
+
+
+def _shape_weights(sources: SourceProfiles, response: np.ndarray) -> np.ndarray:
+    """Sources by markers. Of the doses or parts given to the same cells, those that move a marker most shape it.
+
+    A marker has most of its final spread at half its response, and two parts that both raise it do not double that.
+    """
+    weights = sources.weights
+    together = sources.start[:, None] == sources.start
+    total = np.maximum(together @ weights / max(weights.sum(), 1), (together * weights).max(1))
+    say = weights[:, None] * (response.astype(np.float64) + TINY)
+    return total[:, None] * np.divide(say, together @ say, out=np.zeros_like(say), where=say > 0)
+
+
+def _weighted(weights: np.ndarray, tables: np.ndarray) -> np.ndarray:
+    """The sum over sources, with each marker's own weights."""
+    return np.einsum("sm,s...m->...m", weights, tables)

@@ -40,6 +40,8 @@ class SourceProfiles:
     weights: np.ndarray
     sizes: np.ndarray
     """The number of cells whose mean is as noisy as the difference between the two arms."""
+    start: np.ndarray
+    """A number that sources share if they start from the same cells, as the doses in one population do."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ntsc._modalities.steps import SourceProfiles
 from ntsc._network.parts import Parts
 from ntsc._network.requests import EditRequest
 from ntsc._tuning.drawing import DrawingTuning
@@ -60,6 +61,10 @@ class Pairs:
             mixed = source[is_mixture > 0]
             source_shift[is_mixture > 0] = centres(request.after[mixed]) - centres(request.before[mixed])
         return cls(source, parts[before], parts[after], weight, share, size, shift, source_shift, is_mixture)
+
+    def profiles(self, weights: np.ndarray) -> SourceProfiles:
+        start = self.before.arm * (self.before.state.max(initial=0) + 1) + self.before.state
+        return SourceProfiles(self.before.profile, self.after.profile, weights, self.size, start)
 
     def within_sources(self, values: np.ndarray) -> np.ndarray:
         """For each pair, the sum of `values` over the pairs of its source."""

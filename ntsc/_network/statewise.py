@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ntsc._cells import Cells, Matrix, stack
-from ntsc._modalities.steps import Editing, Goal, SourceMoments, SourceProfiles, Step, Variation
+from ntsc._modalities.steps import Editing, Goal, SourceMoments, Step, Variation
 from ntsc._network.base import Drawing, Edit, rows_by_label
 from ntsc._network.control_noise import control_noise
 from ntsc._network.grouping import CellGroup, Grouping, NearestState, group_cells
@@ -74,7 +74,7 @@ class StatewiseDrawing(Drawing):
                 mean=means[index],
                 arm_mean=shares @ means,
                 sources=sources,
-                profiles=SourceProfiles(pairs.before.profile, pairs.after.profile, weights[index], pairs.size),
+                profiles=pairs.profiles(weights[index]),
                 loadings=loadings[:, : variation.move.shape[1]],
                 feature_keys=feature_keys,
             )
