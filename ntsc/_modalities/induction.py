@@ -31,7 +31,7 @@ class InductionDraws:
 
 @dataclass(frozen=True)
 class Induction:
-    """A cell gains molecules of each of `genes` at the rate ``exp(strength + steering + burst * noise)``."""
+    """A cell gains molecules of each of `genes` at the rate ``exp(strength + drive)``, if it responds."""
 
     genes: np.ndarray
     feature_keys: np.ndarray
@@ -44,6 +44,8 @@ class Induction:
     burst: np.ndarray
     saturation: np.ndarray
     """The rate that the cells which respond most approach."""
+    threshold: np.ndarray
+    """A cell whose drive lies below this does not respond."""
     library: float
 
     @classmethod
@@ -71,9 +73,12 @@ class Induction:
             strength=np.log(np.maximum(np.expm1(wanted) - np.expm1(start), TINY) / unit),
             burst=np.full(len(genes), 0.5, dtype=np.float32),
             saturation=tuning.saturation * (np.expm1(level.clip(max=LARGEST_LOG)) / unit).clip(min=1),
+            threshold=np.full(len(genes), -np.inf, dtype=np.float32),
             library=library,
         )
         draws = step._draws(cells, values, goal.variation)
+        expressing = ((1 + tuning.expresser_spread**2) * wanted / level).clip(max=1)
+        silent = np.zeros_like(wanted)
         last = np.zeros_like(wanted)
         for number in range(NEWTON_STEPS):
             rates = step._rates(draws)
@@ -92,6 +97,8 @@ class Induction:
             if 1 < number < NEWTON_STEPS - 3 and goal.sources is not None:
                 lacking = (variance - edited.var(0)) / (BURST_VARIANCE * np.maximum(slope, 0.3) ** 2)
                 step = replace(step, burst=np.sqrt((step.burst**2 + lacking).clip(min=0)).clip(*tuning.bursts))
+                silent = (silent + (edited > 0).mean(0) - expressing).clip(0, 1 - expressing)
+                step = replace(step, threshold=_thresholds(step._drive(draws), silent))
         return step
 
     def __call__(self, cells: Cells, depth: np.ndarray, variation: Variation) -> tuple[Matrix, np.ndarray]:
@@ -124,9 +131,21 @@ class Induction:
             rounding=uniform(short_keys(cells.key, ROUNDING)[:, None], self.feature_keys),
         )
 
+    def _drive(self, draws: InductionDraws) -> np.ndarray:
+        return draws.steering + self.by_move * draws.move + self.burst * draws.noise
+
     def _rates(self, draws: InductionDraws) -> np.ndarray:
-        log_rate = self.strength + draws.steering + self.by_move * draws.move + self.burst * draws.noise
-        return 1 / (np.exp(-log_rate.clip(-LARGEST_LOG, LARGEST_LOG)) + 1 / self.saturation)
+        drive = self._drive(draws)
+        log_rate = (self.strength + drive).clip(-LARGEST_LOG, LARGEST_LOG)
+        return (drive >= self.threshold) / (np.exp(-log_rate) + 1 / self.saturation)
+
+
+def _thresholds(drive: np.ndarray, silent: np.ndarray) -> np.ndarray:
+    """For each gene, the drive below which its `silent` share of the cells lies."""
+    count = (silent * len(drive)).astype(int).clip(max=len(drive) - 1)
+    ordered = np.sort(drive, axis=0)
+    genes = np.arange(len(count))
+    return np.where(count > 0, (ordered[count - 1, genes] + ordered[count, genes]) / 2, -np.inf)
 
 
 def _induced(goal: Goal, unit: float, tuning: DrawingTuning) -> np.ndarray:

@@ -91,6 +91,8 @@ class DrawingTuning:
     """Where a change would raise the totals, this share is blamed on the largest gains, and the rest on all genes."""
     responders: float = 4.0
     """A weaker response is put down wholly to fewer responding cells once 1 in so many source cells do not respond."""
+    expresser_spread: float = 0.35
+    """The coefficient of variation among the cells that express a gene. Any more variance is from those that do not."""
     source_spread: float = 0.5
     """The share of the differences between sources that is expected between a query's cells, too."""
 
