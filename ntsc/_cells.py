@@ -168,9 +168,16 @@ def moments_of_sums(sums: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np
 
 def moments(x: Matrix) -> tuple[np.ndarray, np.ndarray]:
     """Each gene's mean and variance."""
-    x = x.tocsr() if sp.issparse(x) else np.asarray(x)
-    sums = to_dense(power_sums(x, np.zeros(x.shape[0], dtype=int), 1))
-    mean, variance = moments_of_sums(sums, np.array([x.shape[0]]))
+    if sp.issparse(x):
+        x = x.tocsr()
+        values = x.data.astype(np.float64)
+        sums = with_values(x, values).T @ np.ones(x.shape[0])
+        squares = with_values(x, np.square(values, out=values)).T @ np.ones(x.shape[0])
+    else:
+        x = np.asarray(x)
+        sums = x.sum(0, dtype=np.float64)
+        squares = np.einsum("ij,ij->j", x, x, dtype=np.float64)
+    mean, variance = moments_of_sums((sums + 1j * squares)[None], np.array([x.shape[0]]))
     return mean[0], variance[0]
 
 

@@ -22,7 +22,7 @@ def score_fold(contest: Contest, fold: CellFold) -> pd.DataFrame:
     on_cells = [metric for metric in contest.metrics if metric != RESPONSE]
     records = []
     for inputs in filter(None, (fold.inputs if on_cells else None, fold.without_reference)):
-        found = {name: outcomes(name, each, fold, inputs, contest.device) for name, each in contest.methods.items()}
+        found = outcomes(contest.methods, fold, inputs, contest.device)
         for part, features in enumerate(inputs.reader.feature_sets):
             for number, target in enumerate(fold.targets):
                 own = {name: each[part][number] for name, each in found.items()}
@@ -60,7 +60,7 @@ def _cell_scores(
     caps = scored_caps(inputs.design, [target])
     controls = summary.sample(target.arms, caps[target.arms])[0].genes(genes)
     observed = summary.sample(target.held_out, caps[target.held_out])[0].genes(genes)
-    predictions = {name: each[np.isin(each.key, controls.key)].genes(genes) for name, each in predictions.items()}
+    predictions = {name: each.genes(genes) for name, each in predictions.items()}
     depth = EqualDepth(controls, observed, modality, seed=0)
     if depth.gap < 0:
         predictions = {name: _thinnable(each) for name, each in predictions.items()}

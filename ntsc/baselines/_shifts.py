@@ -101,5 +101,5 @@ def _shifted(fold: Fold, change_for: Callable[[np.ndarray], np.ndarray]) -> np.n
     population = fold.population[fold.query]
     for name in np.unique(population):
         rows = population == name
-        predicted[rows] += change_for(predicted[rows])
+        np.add(predicted, change_for(predicted if rows.all() else predicted[rows]), out=predicted, where=rows[:, None])
     return within_range(predicted, fold)
