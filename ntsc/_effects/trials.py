@@ -18,7 +18,9 @@ class Trials:
         self, sources: SourceTable, groups: np.ndarray, eligible: np.ndarray, rules: ChangeRules, tuning: TransferTuning
     ) -> None:
         eligible = np.flatnonzero(eligible)
-        picks = np.linspace(0, len(eligible) - 1, min(len(eligible), tuning.trials))
+        affordable = min(tuning.trial_values // sources.change.shape[1], tuning.panel_trials)
+        count = min(len(eligible), max(tuning.trials, affordable))
+        picks = np.linspace(0, len(eligible) - 1, count)
         rows = eligible[picks.round().astype(int)]
         self.rows = rows
         self.sources = sources

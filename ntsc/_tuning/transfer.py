@@ -51,7 +51,11 @@ class TransferTuning:
     gene_neighbours: int = 8
     """The nearest of them, among which each gene picks by its own level."""
     trials: int = 16
-    """Sources left out at most."""
+    """Sources left out, where there are that many."""
+    panel_trials: int = 64
+    """Or up to this many for few genes, where each source teaches the blend little and costs little."""
+    trial_values: int = 2**14
+    """Left-out sources times genes, up to which further sources are left out."""
     nugget: float = 0.005
     """Added to every distance, as a share of the mean one: even populations with equal controls respond apart."""
     other_label: float = 8.0

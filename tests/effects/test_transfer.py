@@ -140,6 +140,16 @@ def test_likeness_is_used_only_where_it_predicts(rng):
     assert error(held_out(effects), change) < 0.9 * error(held_out(effects, unlearned), change)
 
 
+def test_a_small_panel_gains_from_leaving_out_more_of_many_sources(rng):
+    few_trials = replace(DEFAULTS, panel_trials=0)
+    errors = np.zeros(2)
+    for _ in range(20):
+        level, shared = shared_response(rng, count=90, genes=3, own=0)
+        effects = experiment(level, shared + rng.normal(0, 1, level.shape))
+        errors += [error(held_out(effects, tuning, count=30), shared) for tuning in (DEFAULTS, few_trials)]
+    assert errors[0] < 0.8 * errors[1]
+
+
 def test_a_sham_gives_no_change_and_a_poor_verdict(rng):
     level, change = shared_response(rng, genes=2000)
     effects = experiment(level, 0 * change, size=30)
