@@ -15,7 +15,7 @@ from ntsc._network.recognition import Recognition, recognise_populations
 from ntsc._network.states import States, fit_states
 from ntsc._reading.features import FeatureSet
 from ntsc._reading.reader import MatrixSource
-from ntsc._tuning.drawing import StateTuning
+from ntsc._tuning.drawing import AS_POPULATIONS
 
 CONTROL_CELLS = 4096
 TREATED_CELLS = 1024
@@ -42,13 +42,13 @@ def with_states(
         order = np.lexsort((cells.key, arm[sampled]))
         treated = [cells[rows] for rows in np.split(order, np.flatnonzero(np.diff(arm[sampled][order])) + 1)]
     controls = controls[np.argsort(controls.key)]
-    own = fit_states(controls, treated, seed)
+    own = fit_states(controls, treated, seed, AS_POPULATIONS)
     states: States | Recognition = own
     names = [f"{'state' if model is None else 'new state'} {number + 1}" for number in range(own.count)]
     if model is not None and model.rows == "cells":
         known, means, noise = _populations(model)
         if 1 < len(known) <= MOST_POPULATIONS:
-            states = recognise_populations(own, controls, treated, means, noise, StateTuning())
+            states = recognise_populations(own, controls, treated, means, noise, AS_POPULATIONS)
             names = [*known, *names]
 
     rows = np.flatnonzero(arm >= 0)

@@ -36,10 +36,11 @@ def recognise_populations(
     scores = project(controls.x, own.centre, axes)
     is_control = np.zeros(len(controls), dtype=int)
     state = own.assign(controls, is_control)
-    members = torch.as_tensor(state[:, None] == np.arange(own.count), dtype=scores.dtype, device="cpu")
-    covariance = Mixture.of(scores, members, scores[:1], np.arange(own.count)).covariance
-    shares = scores.new_full((len(means),), 1 / len(means))
-    populations = Mixture(project(means, own.centre, axes), shares, covariance, np.arange(len(means)))
+    covariance = _of_labels(scores, state, scores[:1].expand(own.count, -1)).covariance
+    # Its noise puts a small population's mean far from every cell, so the cells that are nearest stand in for it.
+    centres = project(means, own.centre, axes)
+    closest = (squared_distances(scores.numpy(), centres.numpy()) - noise).argmin(1)
+    populations = _of_labels(scores, closest, centres)
     nearest = follow(own.centre, axes, populations, treated, tuning)
 
     # Populations that are as alike as donors cannot be told apart cell by cell.
@@ -57,3 +58,10 @@ def recognise_populations(
                 labels[each, candidate] = candidate
         labels[each, sizes < tuning.least_cells] = labels[each, sizes.argmax()]
     return Recognition(own, nearest, labels)
+
+
+def _of_labels(scores: torch.Tensor, labels: np.ndarray, fallback: torch.Tensor) -> Mixture:
+    """A state for each row of `fallback`, where it lies if no cell has its label."""
+    states = np.arange(len(fallback))
+    members = torch.as_tensor(labels[:, None] == states, dtype=scores.dtype, device="cpu")
+    return Mixture.of(scores, members, fallback, states)

@@ -31,6 +31,10 @@ class StateTuning:
     """Fewer cells say too little of a state's spread, and too much of each cell."""
 
 
+AS_POPULATIONS = StateTuning(separation=3.2, rare_share=0.02)
+"""Where states stand in for labels. Large ones part sooner, and small ones later: outliers would bias their parent."""
+
+
 @dataclass(frozen=True)
 class DrawingTuning:
     """How a change of means becomes cells."""

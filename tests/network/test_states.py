@@ -6,7 +6,7 @@ import ntsc
 from ntsc._modalities.editing import MarkerEditing, MoleculeEditing
 from ntsc._network.recognition import recognise_populations
 from ntsc._network.states import fit_states
-from ntsc._tuning.drawing import DrawingTuning, StateTuning
+from ntsc._tuning.drawing import AS_POPULATIONS, DrawingTuning, StateTuning
 
 MARKERS = MarkerEditing(-np.inf)
 CENTRES = 7 * np.eye(10)[:4]
@@ -20,8 +20,9 @@ def mixture(sizes, seed, treated=False):
 
 
 @pytest.mark.parametrize("shape", [(900, 20), (300, 5), (100, 500)])
-def test_one_cloud_is_one_state(shape):
-    assert fit_states(as_cells(np.random.default_rng(0).normal(size=shape)), [], 0).count == 1
+@pytest.mark.parametrize("tuning", [StateTuning(), AS_POPULATIONS])
+def test_one_cloud_is_one_state(shape, tuning):
+    assert fit_states(as_cells(np.random.default_rng(0).normal(size=shape)), [], 0, tuning).count == 1
 
 
 def test_states_are_followed_through_a_shift_and_a_change_of_proportions():
