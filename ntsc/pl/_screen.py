@@ -138,7 +138,10 @@ def _name(responses: Axes, trust: Axes, values: pd.DataFrame, labels: pd.Series)
     responses.set_yticks(rows, map(plain, labels.loc[values.index[rows]]), fontsize="small")
     if len(rows) < len(values):
         responses.set_ylabel(f"{len(rows)} of {len(values):,} rows are named")
-    trust.set_yticks([])
+    if trust.get_position().x0 > responses.get_position().x0:
+        trust.set_yticks([])
+    else:
+        trust.set_yticks(rows, [label.get_text() for label in responses.get_yticklabels()], fontsize="small")
     columns = _with_room(values.abs().mean().to_numpy())
     for panel in (responses, trust):
         label_columns(panel, values.columns[columns], 90, places=columns)
