@@ -81,10 +81,10 @@ def donors() -> None:
 
 
 def simulated_screen(n_lines: int, n_drugs: int) -> tuple[AnnData, int]:
-    """Three cells of 1,000 genes in each arm, and the number of arms."""
+    """Five cells of 1,000 genes in each arm, and the number of arms."""
     n_arms = n_lines * (1 + n_drugs * len(DOSES))
-    options = {"n_treatments": n_drugs, "doses": DOSES, "n_types": n_lines, "n_donors": 1, "density": 0.14, "rng": 5}
-    return toy_screen(3 * n_arms, 1_000, **options), n_arms
+    options = {"n_treatments": n_drugs, "doses": DOSES, "n_types": n_lines, "n_donors": 1, "density": 0.08, "rng": 5}
+    return toy_screen(5 * n_arms, 1_000, **options), n_arms
 
 
 def fit_and_save(path: Path, adata: AnnData) -> None:

@@ -6,18 +6,17 @@ import ntsc
 
 
 @pytest.mark.parametrize(
-    ("name", "population", "control", "treated", "query"),
+    ("name", "population", "control", "treated"),
     [
-        ("kang_scgen", "cell_type", "control", "stimulated", "Dendritic"),
-        ("haber_hpoly", "cell_type", "Control", "Hpoly.Day10", "Stem"),
-        ("bodenmiller_bcrxl_patients", "patient_id", "Ref", "BCRXL", "Patient2"),
-        ("bodenmiller_stimuli_celltypes", "cell_type", "reference", "PMA/Ionomycin", "cd8+"),
+        ("kang_scgen", "cell_type", "control", "stimulated"),
+        ("haber_hpoly", "cell_type", "Control", "Hpoly.Day10"),
+        ("bodenmiller_bcrxl_patients", "patient_id", "Ref", "BCRXL"),
+        ("bodenmiller_stimuli_celltypes", "cell_type", "reference", "PMA/Ionomycin"),
     ],
 )
-def test_ntnet_beats_every_simple_baseline(real, name, population, control, treated, query):
-    options = {"control": control, "treated": treated, "query": query, "metrics": "mmd"}
-    table = ntsc.tl.evaluate(real(name), "condition", population, **options)
-    mmd = table.set_index("method")["value"].drop("noise_ceiling")
+def test_ntnet_beats_every_simple_baseline_over_all_populations(real, name, population, control, treated):
+    table = ntsc.tl.evaluate(real(name), "condition", population, control=control, treated=treated, metrics="mmd")
+    mmd = table.groupby("method", observed=True)["value"].mean().drop("noise_ceiling")
     assert mmd["ntnet"] < 0.85 * mmd.drop("ntnet").min()
 
 

@@ -50,7 +50,7 @@ class FeatureSet:
             block[:, self.columns] = to_dense(values)
             return block
         values = to_csr(values)
-        indices = self.columns.astype(values.indices.dtype).take(values.indices)
+        indices = self.columns.astype(values.indices.dtype)[values.indices]
         result = sp.csr_matrix((values.data.copy(), indices, values.indptr.copy()), shape=block.shape)
         sort_columns(result)
         if len(self.columns) == block.shape[1]:

@@ -1,6 +1,5 @@
 """Predicted cells as an AnnData of their own."""
 
-
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp

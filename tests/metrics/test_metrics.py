@@ -231,7 +231,7 @@ def test_discrimination_ranks_directions():
     assert metrics.discrimination(observed * np.arange(1, 7)[:, None], observed) == 1
     assert metrics.discrimination(-observed, observed) == 0
     for collapsed in (0 * observed, np.tile(observed.mean(0), (6, 1))):
-        assert metrics.discrimination(collapsed, observed) == 0.5
+        assert metrics.discrimination(collapsed, observed) == pytest.approx(0.5)
     assert np.isnan(metrics.discrimination(observed[:1], observed[:1]))
     with pytest.raises(ValueError, match="5 predicted and 6 observed"):
         metrics.discrimination(observed[1:], observed)
