@@ -1,6 +1,6 @@
 """A block of cells on the working scale, and its passage between scipy and torch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -36,15 +36,6 @@ class Cells:
         if sp.issparse(x):
             sort_columns(x)
         return Cells(x, self.unit, self.key)
-
-    def tiles(self, size: int) -> Iterator["Cells"]:
-        """Cut into tiles of exactly `size` cells, repeating the last cell where they run out.
-
-        A matrix product rounds differently for different shapes, so one shape keeps a cell's result its own.
-        """
-        for start in range(0, len(self), size):
-            whole = start + size <= len(self)
-            yield self[slice(start, start + size) if whole else np.arange(start, start + size).clip(max=len(self) - 1)]
 
     @staticmethod
     def join(parts: Sequence["Cells"]) -> "Cells":
@@ -179,8 +170,3 @@ def moments(x: Matrix) -> tuple[np.ndarray, np.ndarray]:
         squares = np.einsum("ij,ij->j", x, x, dtype=np.float64)
     mean, variance = moments_of_sums((sums + 1j * squares)[None], np.array([x.shape[0]]))
     return mean[0], variance[0]
-
-
-def molecule_counts(cells: Cells) -> np.ndarray:
-    """The whole number of molecules, at least one, behind each stored value."""
-    return np.maximum(np.rint(np.expm1(cells.x.data) / per_entry(cells.x, cells.unit)), 1)

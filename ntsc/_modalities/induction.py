@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ntsc._cells import Cells, Matrix, to_csr
+from ntsc._logarithms import log1p
 from ntsc._modalities.draws import short_keys, uniform
 from ntsc._modalities.steps import Goal, Variation, expand
 from ntsc._modalities.thinning import TINY, CountedValues
@@ -85,7 +86,7 @@ class Induction:
             gains = depth[:, None] * rates
             edited = molecules.changed_by(np.floor(gains + draws.rounding), library)
             # The slope of the expected value: by whole molecules while gains are few, and smoothly beyond.
-            slopes = gains * np.log1p(molecules.worth * np.exp(-edited)) * (1 - rates / step.saturation)
+            slopes = gains * log1p(molecules.worth * np.exp(-edited)) * (1 - rates / step.saturation)
             slope = slopes.mean(0).clip(min=TINY)
             # Whole molecules make the mean a staircase, so a step that turns back goes half the way at most.
             forward = ((wanted - edited.mean(0)) / slope).clip(-2, 2)

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ntsc._cells import Cells, Matrix
+from ntsc._cells import Cells, Matrix, reduce_rows
+from ntsc._logarithms import expm1
 from ntsc._modalities.induction import Induction
 from ntsc._modalities.steps import Editing, Goal, Step, Variation
 from ntsc._modalities.thinning import Resampling
@@ -61,7 +62,7 @@ class MoleculeStep:
 def _keeping_totals(step: MoleculeStep, goal: Goal, tuning: DrawingTuning) -> MoleculeStep:
     """The same step, with room made for its gains."""
     cells = goal.sample[:BALANCING_CELLS]
-    totals = np.asarray(cells.x.expm1().sum(1)).ravel()
+    totals = reduce_rows(np.add, cells.x, expm1(cells.x.data))
     filled = totals[totals > 0]
     # Cells that were not brought to one total over these very genes have no total to keep.
     if len(filled) < 2 or np.ptp(filled) > 0.01 * filled.max():
@@ -70,7 +71,7 @@ def _keeping_totals(step: MoleculeStep, goal: Goal, tuning: DrawingTuning) -> Mo
     depth = step.editing.depth(cells) / step.usual_depth
     induced, gained = step.induction(cells, depth, variation)
     gains = gained.sum(0)
-    surplus = np.expm1(step.edited(cells, depth, induced, gained).data).sum() - totals.sum()
+    surplus = expm1(step.edited(cells, depth, induced, gained).data).sum() - totals.sum()
     tolerated = tuning.depth_tolerance * totals.sum()
     surplus -= surplus.clip(-tolerated, tolerated)
     overshoot = min(tuning.overshoot * surplus, gains.sum() / 2)

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ntsc._cells import Cells, Matrix, molecule_counts, per_entry, reduce_rows, to_csr, with_values
+from ntsc._cells import Cells, Matrix, per_entry, reduce_rows, to_csr, with_values
+from ntsc._logarithms import expm1, log1p
 from ntsc._modalities import signs
 from ntsc._modalities.changes import ChangeRules, ExpressionChanges
 from ntsc._modalities.editing import Editing, MoleculeEditing
@@ -97,7 +98,7 @@ class Molecules(Modality):
             x = with_values(x, x.data.clip(max=signs.LARGEST_LOG) * np.float32(np.log(self.base)))
         factor = np.ones(len(keys), dtype=np.float32)
         if self.normalises:
-            linear = x.data if self.kind == "counts" else np.expm1(x.data)
+            linear = x.data if self.kind == "counts" else expm1(x.data)
             totals = reduce_rows(np.add, x, linear if self.counted is None else linear * self.counted[x.indices])
             factor = np.divide(self.total, totals, out=np.ones_like(totals), where=totals > 0).astype(np.float32)
             if self.kind == "log1p":
@@ -108,7 +109,7 @@ class Molecules(Modality):
 
     def from_working(self, x: Matrix, factor: np.ndarray, *, rounded: bool) -> Matrix:
         x = to_csr(x)
-        linear = np.expm1(x.data.clip(max=signs.LARGEST_LOG))
+        linear = expm1(x.data.clip(max=signs.LARGEST_LOG))
         if self.kind == "log1p":
             return with_values(x, self._scaled(x, linear, 1 / factor).data * np.float32(self.change_unit))
         counts = linear / per_entry(x, factor)
@@ -119,7 +120,7 @@ class Molecules(Modality):
         if self.kind == "log1p" and (factor == 1).all():
             return x
         factors = per_entry(x, factor)
-        values = np.log1p(linear * factors)
+        values = log1p(linear * factors)
         return with_values(x, np.where(factors == 1, x.data, values) if self.kind == "log1p" else values)
 
     def _one_molecule(self, x: Matrix) -> np.ndarray:
@@ -139,11 +140,11 @@ class Molecules(Modality):
     def depth_and_total(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
         with np.errstate(divide="ignore"):
             depth = np.log(np.diff(cells.x.indptr)) if self.hides_depth else -np.log(cells.unit)
-        totals = np.zeros(len(cells)) if self.normalises else reduce_rows(np.add, cells.x, np.expm1(cells.x.data))
+        totals = np.zeros(len(cells)) if self.normalises else reduce_rows(np.add, cells.x, expm1(cells.x.data))
         return np.where(cells.unit > 0, depth, np.nan), totals
 
     def content(self, cells: Cells) -> np.ndarray:
-        return with_values(cells.x, molecule_counts(cells)).toarray()
+        return with_values(cells.x, _molecule_counts(cells)).toarray()
 
     def total_folds(self, before: ArmStatistics, after: ArmStatistics, tuning: MeasuringTuning) -> np.ndarray:
         folds = np.log((after.total + 1e-30) / (before.total + 1e-30))
@@ -157,7 +158,7 @@ class Molecules(Modality):
 
     def with_totals_divided(self, cells: Cells, log_folds: np.ndarray) -> Cells:
         factor = np.exp(-log_folds).astype(np.float32)
-        return Cells(self._scaled(cells.x, np.expm1(cells.x.data), factor), cells.unit * factor, cells.key)
+        return Cells(self._scaled(cells.x, expm1(cells.x.data), factor), cells.unit * factor, cells.key)
 
     def renormalised(self, factor: np.ndarray) -> np.ndarray:
         return (np.abs(np.log(factor)) > np.log(ALIKE_TOTALS)) & (self.kind == "log1p")
@@ -202,11 +203,11 @@ class Molecules(Modality):
         if self.hides_depth:
             return cells
         x = cells.x
-        linear = np.expm1(x.data)
-        counts = molecule_counts(cells)
+        linear = expm1(x.data)
+        counts = _molecule_counts(cells)
         left = linear * rng.binomial(counts.astype(np.int64), per_entry(x, kept)) / counts
         gain = reduce_rows(np.add, x, linear) / reduce_rows(np.add, x, left).clip(min=1e-30)
-        x = with_values(x, np.log1p(left * per_entry(x, gain)).astype(np.float32)).copy()
+        x = with_values(x, log1p(left * per_entry(x, gain)).astype(np.float32)).copy()
         x.eliminate_zeros()
         return Cells(x, (cells.unit * gain * (np.diff(x.indptr) > 0)).astype(np.float32), cells.key)
 
@@ -259,3 +260,8 @@ class Molecules(Modality):
 def _typical_total(probe: Matrix, linear: np.ndarray) -> float:
     totals = signs.row_totals(probe, linear)
     return float(np.float32(np.median(totals))) if len(totals) else 1.0
+
+
+def _molecule_counts(cells: Cells) -> np.ndarray:
+    """The whole number of molecules, at least one, behind each stored value."""
+    return np.maximum(np.rint(expm1(cells.x.data) / per_entry(cells.x, cells.unit)), 1)

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ntsc._cells import Cells, Matrix, per_entry, with_values
+from ntsc._logarithms import expm1, log1p
 from ntsc._modalities.draws import short_keys, uniform
 from ntsc._modalities.steps import Goal
 from ntsc._tuning.drawing import DrawingTuning
@@ -27,7 +28,7 @@ class CountedValues:
     @classmethod
     def of(cls, values: np.ndarray, unit: np.ndarray) -> "CountedValues":
         """A fractional count is shared out over the nearest whole number of molecules, at least one."""
-        linear = np.expm1(values)
+        linear = expm1(values)
         count = np.rint(linear / np.maximum(unit, TINY)).clip(min=values > 0)
         return cls(count, np.where(count > 0, linear / count.clip(min=1), unit))
 
@@ -37,7 +38,7 @@ class CountedValues:
     def changed_by(self, molecules: np.ndarray | float, library: float) -> np.ndarray:
         """The values after a gain or loss, on the log scale."""
         most = np.maximum(self.count * self.worth, np.float32(library))
-        return np.log1p(((self.count + molecules) * self.worth).clip(0, most))
+        return log1p(((self.count + molecules) * self.worth).clip(0, most))
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ class Resampling:
         x = cells.x
         unit = per_entry(x, cells.unit)
         rate = self.rate.take(x.indices)
-        count = np.rint(np.expm1(x.data) / np.maximum(unit, TINY)).clip(min=1)
+        count = np.rint(expm1(x.data) / np.maximum(unit, TINY)).clip(min=1)
         change = rate * (count + np.float32(self.dispersion) * (rate > 0))
         change -= count * per_entry(x, surplus)
         change += self._rounding(cells)

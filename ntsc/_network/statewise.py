@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ntsc._cells import Cells, Matrix, stack
+from ntsc._cells import CACHED_ENTRIES, Cells, Matrix, stack
 from ntsc._modalities.steps import Editing, Goal, SourceMoments, Step, Variation
 from ntsc._network.base import Drawing, Edit, rows_by_label
 from ntsc._network.control_noise import control_noise
@@ -14,9 +14,6 @@ from ntsc._network.matching import Pairs, match, strength
 from ntsc._network.moves import Moves, decoded_edit
 from ntsc._network.requests import ArmMoments, EditRequest
 from ntsc._quantiles import BIN_CENTRES, QuantileMap, quantiles
-
-CHUNK_ENTRIES = 2**17
-"""Values that are edited at once, so that each pass over them stays in the processor's cache."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +90,7 @@ class StatewiseDrawing(Drawing):
             groups += [(rows[own], recipe.groups[each]) for each, own in rows_by_label(recipe.grouping(scores[rows]))]
 
         moved = self._moved(scores, cells.key, [(rows, edit.moves) for rows, edit in groups if edit.moves is not None])
-        size = max(CHUNK_ENTRIES * len(cells) // max(cells.x.size, 1), 1)
+        size = max(CACHED_ENTRIES * len(cells) // max(cells.x.size, 1), 1)
         edited = []
         for members, edit in groups:
             unfamiliar[members] = edit.likeness(scores[members]) < 0
