@@ -12,6 +12,8 @@ Matrix: TypeAlias = Any
 
 CACHED_ENTRIES = 2**17
 """Values that are worked on at once where each pass over them should stay in the processor's cache."""
+PIECE_ENTRIES = 2**19
+"""Values of a block that go through a whole step together. Its temporary arrays are many times their size."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,8 @@ class GrowingCells:
         if self.sparse:
             self.columns += cells.x.indices.astype(np.int32, copy=False).tobytes()
             lengths = np.diff(cells.x.indptr)
-        self.by_cell.append((lengths, cells.unit, cells.key))
+        # Small arrays that a worker made would keep all its freed memory from being returned.
+        self.by_cell.append((lengths, cells.unit.copy(), cells.key.copy()))
 
     def cells(self) -> Cells:
         lengths, unit, key = map(np.concatenate, zip(*self.by_cell, strict=True))
@@ -74,6 +77,12 @@ class GrowingCells:
 def stack(blocks: Sequence[Matrix]) -> Matrix:
     """Put blocks of rows under one another."""
     return sp.vstack(blocks, format="csr") if sp.issparse(blocks[0]) else np.concatenate(blocks)
+
+
+def pieces_by_label(x: Matrix, labels: np.ndarray) -> list[np.ndarray]:
+    """The rows of a block in a few pieces, each of few labels, since every label in a piece has a cost of its own."""
+    count = int(np.clip(-(-x.size // PIECE_ENTRIES), 1, len(labels)))
+    return np.array_split(np.argsort(labels, kind="stable"), count)
 
 
 def sort_columns(x: Matrix) -> None:

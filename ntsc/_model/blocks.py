@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from ntsc._cells import Cells, Matrix, indicators, stack, stored_values, to_csr, to_dense, with_values
+from ntsc._cells import Cells, Matrix, indicators, pieces_by_label, stack, stored_values, to_csr, to_dense, with_values
 from ntsc._memory import check_memory
 from ntsc._model.forecasting import Forecast
 from ntsc._network.base import rows_by_label
@@ -56,14 +56,18 @@ class PartEdits:
 
 
 @dataclass(frozen=True)
+class Expressing:
+    targets: np.ndarray
+    counts: list[np.ndarray]
+    """For each feature set, the cells above zero: by controls and predictions, `targets`, and genes."""
+
+
+@dataclass(frozen=True)
 class PredictedBlock:
-    rows: np.ndarray
     x: Matrix
     """All genes, on the input's scale and in its kind of container."""
     unfamiliar: np.ndarray
-    expressing: list[np.ndarray]
-    """For each feature set, the cells above zero: by controls and predictions, the block's targets, and genes."""
-    targets: np.ndarray
+    expressing: tuple[Expressing, ...]
 
 
 def check_fits_in_memory(inputs: Inputs, edited: np.ndarray, *, in_place: bool, stays_sparse: bool) -> None:
@@ -86,16 +90,26 @@ def predict_blocks(inputs: Inputs, parts: list[PartEdits], target_of_arm: np.nda
     rows = inputs.design.rows(target_of_arm >= 0)
     arms = inputs.design.arm_of_cell[rows]
     dense = reader.dense or not parts[0].drawings[0].rounds
-    extras = (rows, reader.keys[rows], arms, target_of_arm[arms])
+    extras = (reader.keys[rows], arms, target_of_arm[arms])
     return reader.matrix.map(partial(_predict_block, parts), rows, *extras, dense=dense, description="Predicting")
 
 
 def _predict_block(
-    parts: list[PartEdits], block: Matrix, rows: np.ndarray, keys: np.ndarray, arms: np.ndarray, target: np.ndarray
+    parts: list[PartEdits], block: Matrix, keys: np.ndarray, arms: np.ndarray, target: np.ndarray
 ) -> PredictedBlock:
+    pieces = pieces_by_label(block, arms)
+    edited = [_predict_piece(parts, block[each], keys[each], arms[each], target[each]) for each in pieces]
+    matrices, unfamiliar, expressing = zip(*edited, strict=True)
+    order = np.argsort(np.concatenate(pieces))
+    return PredictedBlock(stack(matrices)[order], np.concatenate(unfamiliar)[order], expressing)
+
+
+def _predict_piece(
+    parts: list[PartEdits], block: Matrix, keys: np.ndarray, arms: np.ndarray, target: np.ndarray
+) -> tuple[Matrix, np.ndarray, Expressing]:
     targets, local = np.unique(target, return_inverse=True)
     members = indicators(local, len(targets)).astype(np.float32)
-    unfamiliar = np.zeros(len(rows), dtype=bool)
+    unfamiliar = np.zeros(len(keys), dtype=bool)
     expressing = []
     for part in parts:
         cells, factor = part.features.cells(block, keys)
@@ -104,7 +118,7 @@ def _predict_block(
         expressing.append(np.stack([to_dense(members @ _above_zero(each)) for each in (cells.x, x)]))
         restored = part.features.modality.from_working(x, factor, rounded=part.drawings[0].rounds)
         block = part.features.placed(block, restored)
-    return PredictedBlock(rows, block, unfamiliar, expressing, targets)
+    return block, unfamiliar, Expressing(targets, expressing)
 
 
 def _above_zero(x: Matrix) -> Matrix:

@@ -75,23 +75,31 @@ class PredictionRun:
 
     def blocks(self) -> Iterator[Matrix]:
         """The predicted cells, in the order of `rows`."""
-        question = self.question
+        self._plan()
         inputs = self.inputs
-        by_split = progress(side_by_side(self._forecast, question.splits), "Fitting", len(question.splits))
-        self.forecasts = [[each for split in part for each in split] for part in zip(*by_split, strict=True)]
-        self.edits = [PartEdits.of(inputs, part, each) for part, each in enumerate(self.forecasts)]
         target_of_arm = np.full(len(inputs.design.arms), -1)
         for number, target in enumerate(self.targets):
             target_of_arm[target.arms] = number
         shapes = [(2, len(self.targets), len(each.modelled)) for each in inputs.reader.feature_sets]
         self.expressing = [np.zeros(shape, dtype=np.float32) for shape in shapes]
-        unfamiliar = []
+        self.unfamiliar = np.zeros(len(self.rows), dtype=bool)
+        done = 0
         for block in predict_blocks(inputs, self.edits, target_of_arm):
-            for total, counts in zip(self.expressing, block.expressing, strict=True):
-                total[:, block.targets] += counts
-            unfamiliar.append(block.unfamiliar)
+            for piece in block.expressing:
+                for total, counts in zip(self.expressing, piece.counts, strict=True):
+                    total[:, piece.targets] += counts
+            self.unfamiliar[done : done + len(block.unfamiliar)] = block.unfamiliar
+            done += len(block.unfamiliar)
             yield block.x
-        self.unfamiliar = np.concatenate(unfamiliar)
+
+    def _plan(self) -> None:
+        splits = self.question.splits
+        by_split = progress(side_by_side(self._forecast, splits), "Fitting", len(splits))
+        self.forecasts = [[each for split in part for each in split] for part in zip(*by_split, strict=True)]
+        self.edits = [PartEdits.of(self.inputs, part, each) for part, each in enumerate(self.forecasts)]
+        # From here on only the scores need sampled cells.
+        caps = scored_caps(self.inputs.design, self.targets)
+        self.inputs = replace(self.inputs, summaries=[each.capped(caps) for each in self.inputs.summaries])
 
     def _forecast(self, split: ArmSplit) -> list[list[Forecast]]:
         fitted = self.model or fit(self.inputs, split.visible, split.learned(self.inputs.design), self.setup)

@@ -18,8 +18,10 @@ from ntsc._threads import side_by_side, threads_for_blocks, workers
 
 T = TypeVar("T")
 
-BLOCK_ENTRIES = 2**22
+BLOCK_ENTRIES = 2**21
 """Stored values in one block, roughly."""
+MANY_WORKERS = 4
+"""So many threads queue for Python's lock unless their blocks are twice as large."""
 ASSUMED_DENSITY = 0.1
 SMALLEST_BLOCK = 256
 
@@ -56,9 +58,10 @@ class BlockMatrix:
         size = max(1, int(BLOCK_ENTRIES / (filled * self.shape[1])))
         if isinstance(self._reader, DaskRows):
             return _map_on_workers(task, self._reader, rows, extras, size, description)
-        # The threads share one block's worth of memory, and each should have something to do.
-        size = max(1, min(size // workers(), max(SMALLEST_BLOCK, -(-len(rows) // workers()))))
-        cuts = _cuts(len(rows), size)
+        size *= 2 if workers() >= MANY_WORKERS else 1
+        # Every thread gets as many blocks as the others.
+        count = workers() * -(-len(rows) // (size * workers()))
+        cuts = _cuts(len(rows), min(size, max(SMALLEST_BLOCK, -(-len(rows) // max(count, 1)))))
         results = side_by_side(partial(_run, task, self._reader, rows, extras), cuts)
         return iter(progress(results, description, len(cuts)))
 

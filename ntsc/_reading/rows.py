@@ -16,7 +16,7 @@ from ntsc._memory import check_memory
 from ntsc._reading.damage import check_dense, check_indices, check_pointers, checked_pointers, decoding
 from ntsc._reading.origins import describe, sources_of, stored_elements
 
-LONGEST_READ = 2**22
+LONGEST_READ = 2**21
 """Stored values that are read from a file at once, roughly."""
 SHORTEST_SKIP = 2**14
 """Reading through fewer unwanted values than this is quicker than starting another read."""

@@ -1,12 +1,13 @@
 """The one pass over the cells: each arm's statistics, and a capped subsample of its cells."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
 
-from ntsc._cells import Cells, GrowingCells, Matrix, indicators, moments_of_sums, power_sums
+from ntsc._cells import Cells, GrowingCells, Matrix, indicators, moments_of_sums, pieces_by_label, power_sums
 from ntsc._design.arms import Design
 from ntsc._design.labels import ranks_within
 from ntsc._memory import check_memory
@@ -37,6 +38,11 @@ class Summary:
     def of(self, arms: np.ndarray) -> ArmStatistics:
         return self.statistics if np.array_equal(arms, self.arms) else self.statistics[np.searchsorted(self.arms, arms)]
 
+    def capped(self, caps: np.ndarray) -> "Summary":
+        """With at most `caps` sampled cells of each arm of the design."""
+        cells, counts = self.sample(self.arms, caps[self.arms])
+        return replace(self, cells=cells, order=np.arange(len(cells)), starts=np.append(0, np.cumsum(counts)))
+
     def sample(self, arms: np.ndarray, caps: np.ndarray | int) -> tuple[Cells, np.ndarray]:
         """At most `caps` cells of each of `arms`, and how many each has."""
         rows = np.searchsorted(self.arms, arms)
@@ -46,7 +52,7 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class BlockSums:
+class PieceSums:
     groups: np.ndarray
     sums: Matrix
     sample: Cells
@@ -76,31 +82,45 @@ def summarise(
     keys = reader.keys[rows]
     kept = ranks_within(arm, keys) < caps[arm]
     group = np.searchsorted(strata, design.strata.of_cell[rows])
-    tallies = [_Tally(len(strata), len(each.modelled)) for each in reader.feature_sets]
-    task = partial(_summarise_block, reader.feature_sets, reader.matrix.name, reader.genes)
+    tallies = [_Tally(len(rows), len(strata), len(each.modelled)) for each in reader.feature_sets]
+    task = partial(_summarise_block, partial(_summarise_piece, reader.feature_sets, reader.matrix.name, reader.genes))
     folds = np.zeros((len(rows), len(tallies)), dtype=np.float32) if total_folds is None else total_folds[arm]
-    extras = (keys, group, kept, checked[arm], folds)
+    extras = (np.arange(len(rows)), group, keys, kept, checked[arm], folds)
     # The sums of tiny groups take more room than their cells, so their blocks are kept as small as dense ones.
     dense = reader.dense or len(rows) < TINY_GROUP * len(strata)
     for block in reader.matrix.map(task, rows, *extras, dense=dense, description="Summarising"):
-        for tally, sums in zip(tallies, block, strict=True):
-            tally.add(sums)
+        for places, piece in block:
+            for tally, sums in zip(tallies, piece, strict=True):
+                tally.add(places, sums)
     arms = np.flatnonzero(read)
     arm_of_group = np.searchsorted(arms, design.arm_of_stratum[strata])
     return [tallies.pop(0).summary(arms, arm_of_group, group, kept) for _ in reader.feature_sets]
 
 
 def _summarise_block(
+    summarise_piece: Callable[..., list[PieceSums]],
+    block: Matrix,
+    places: np.ndarray,
+    group: np.ndarray,
+    *extras: np.ndarray,
+) -> list[tuple[np.ndarray, list[PieceSums]]]:
+    return [
+        (places[rows], summarise_piece(block[rows], group[rows], *(extra[rows] for extra in extras)))
+        for rows in pieces_by_label(block, group)
+    ]
+
+
+def _summarise_piece(
     feature_sets: list[FeatureSet],
     name: str,
     genes: np.ndarray,
     block: Matrix,
-    keys: np.ndarray,
     group: np.ndarray,
+    keys: np.ndarray,
     kept: np.ndarray,
     checked: np.ndarray,
     total_folds: np.ndarray,
-) -> list[BlockSums]:
+) -> list[PieceSums]:
     groups, local = np.unique(group, return_inverse=True)
     results = []
     for each, folds in zip(feature_sets, total_folds.T, strict=True):
@@ -115,29 +135,33 @@ def _summarise_block(
         sums = power_sums(x, local[~wild], len(groups))[:, each.modelled]
         sample = cells[kept & ~wild].genes(each.modelled)
         by_cell = [wild, each.modality.renormalised(factor) | (folds != 0), *each.modality.depth_and_total(cells)]
-        results.append(BlockSums(groups, sums, sample, np.array(by_cell, dtype=np.float32)))
+        results.append(PieceSums(groups, sums, sample, np.array(by_cell, dtype=np.float32)))
     return results
 
 
 class _Tally:
     """One feature set's sums, as the blocks pass."""
 
-    def __init__(self, n_groups: int, n_genes: int) -> None:
+    def __init__(self, n_cells: int, n_groups: int, n_genes: int) -> None:
         self.sums = np.zeros((n_groups, n_genes), dtype=np.complex128)
         self.sample = GrowingCells()
-        self.by_cell: list[np.ndarray] = []
+        self.by_cell = np.empty((4, n_cells), dtype=np.float32)
+        self.passed = np.empty(n_cells, dtype=np.intp)
+        self.n_passed = 0
 
-    def add(self, block: BlockSums) -> None:
-        if sp.issparse(block.sums):
-            places = np.repeat(block.groups * self.sums.shape[1], np.diff(block.sums.indptr)) + block.sums.indices
-            np.add.at(self.sums.reshape(-1), places, block.sums.data)
+    def add(self, rows: np.ndarray, piece: PieceSums) -> None:
+        if sp.issparse(piece.sums):
+            places = np.repeat(piece.groups * self.sums.shape[1], np.diff(piece.sums.indptr)) + piece.sums.indices
+            np.add.at(self.sums.reshape(-1), places, piece.sums.data)
         else:
-            self.sums[block.groups] += block.sums
-        self.sample.append(block.sample)
-        self.by_cell.append(block.by_cell)
+            self.sums[piece.groups] += piece.sums
+        self.sample.append(piece.sample)
+        self.by_cell[:, rows] = piece.by_cell
+        self.passed[self.n_passed : self.n_passed + len(rows)] = rows
+        self.n_passed += len(rows)
 
     def summary(self, arms: np.ndarray, arm_of_group: np.ndarray, group: np.ndarray, kept: np.ndarray) -> Summary:
-        wild, renormalised, depth, total = np.concatenate(self.by_cell, axis=1)
+        wild, renormalised, depth, total = self.by_cell
         ordinary = wild == 0
         arm = arm_of_group[group]
         group_sizes = np.bincount(group, ordinary, len(self.sums))
@@ -149,7 +173,7 @@ class _Tally:
         statistics = ArmStatistics(sizes.astype(np.float32), mean, variance, quantiles, mean_total, sample_noise)
 
         sample = self.sample.cells()
-        sample_arm = arm[kept & ordinary]
+        sample_arm = arm[self.passed[(kept & ordinary)[self.passed]]]
         order = np.lexsort((sample.key, sample_arm))
         starts = np.searchsorted(sample_arm[order], np.arange(len(arms) + 1))
         n_wild = np.bincount(arm, wild, len(arms)).astype(int)

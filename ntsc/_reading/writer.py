@@ -62,8 +62,8 @@ class BlockWriter:
         if not self.arrays:
             group = self.root.create_group("X")
             self.arrays = [GrowingArray(group, "data"), GrowingArray(group, "indices")]
-        self.arrays[0].append(block.data[: block.nnz].copy())
-        self.arrays[1].append(block.indices[: block.nnz].astype(np.int32))
+        self.arrays[0].append(block.data[: block.nnz])
+        self.arrays[1].append(block.indices[: block.nnz].astype(np.int32, copy=False))
         self.row_lengths.append(np.diff(block.indptr))
 
     def annotate(self, annotations: AnnData) -> None:
@@ -124,7 +124,7 @@ class GrowingArray:
         start = self.array.shape[0]
         self.array.resize((start + count, *row_shape))
         self.array[start:] = values[:count]
-        self.waiting = [values[count:]]
+        self.waiting = [values[count:].copy()]
 
 
 def _move(group: Any, name: str, new_name: str, dtype: type) -> None:
