@@ -1,6 +1,7 @@
 """Large rises of a few genes: the network says which cells gain, and bursts give the sources' variance."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +19,16 @@ NEWTON_STEPS = 9
 LARGEST_LOG = 30.0
 BURST_VARIANCE = math.pi**2 / 6
 """Of the log of an exponential draw. Its long side is the low one, as that of cells which do not respond."""
+NOT_INDUCED = {
+    "by_position": 0,
+    "by_move": 0,
+    "by_value": 0,
+    "strength": 0,
+    "burst": 0,
+    "saturation": 1,
+    "threshold": np.inf,
+}
+"""With these, a cell gains nothing of a gene."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +112,25 @@ class Induction:
                 silent = (silent + (edited > 0).mean(0) - expressing).clip(0, 1 - expressing)
                 step = replace(step, threshold=_thresholds(step._drive(draws), silent))
         return step
+
+    @classmethod
+    def joined(cls, parts: Sequence["Induction"], sizes: np.ndarray) -> "Induction":
+        """For runs of `sizes` cells: all the genes of `parts`, with a row of each parameter for every cell."""
+        genes, first, column = np.unique(
+            np.concatenate([part.genes for part in parts]), return_index=True, return_inverse=True
+        )
+        row = np.repeat(np.arange(len(parts)), [len(part.genes) for part in parts])
+
+        def gathered(name: str) -> np.ndarray:
+            return np.concatenate([getattr(part, name) for part in parts])
+
+        tables = {}
+        for name, otherwise in NOT_INDUCED.items():
+            table = np.full((len(parts), len(genes)), otherwise, dtype=np.float32)
+            table[row, column] = gathered(name)
+            tables[name] = table.repeat(sizes, axis=0)
+        shared = {name: gathered(name)[first] for name in ("feature_keys", "loadings")}
+        return cls(genes=genes, library=parts[0].library, **shared, **tables)
 
     def __call__(self, cells: Cells, depth: np.ndarray, variation: Variation) -> tuple[Matrix, np.ndarray]:
         """The new values where molecules are gained, among all genes, and the worth gained, as cells by `genes`."""

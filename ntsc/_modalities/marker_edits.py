@@ -65,7 +65,7 @@ class MarkerEditing(Editing):
 
 
 @dataclass(frozen=True)
-class MarkerStep:
+class MarkerStep(Step):
     """Moves each cell, and then maps each marker's `knots` onto its `profile`."""
 
     loadings: np.ndarray

@@ -1,6 +1,8 @@
 """Editing RNA by adding and removing whole molecules."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -38,23 +40,34 @@ class MoleculeEditing(Editing):
 
 
 @dataclass(frozen=True)
-class MoleculeStep:
+class MoleculeStep(Step):
     """Draws the induced genes for every cell, and resamples the molecules of all others."""
 
     editing: MoleculeEditing
-    usual_depth: float
+    usual_depth: float | np.ndarray
     induction: Induction
     resampling: Resampling
-    total: float = np.inf
-    room: float = 0.0
+    total: float | np.ndarray = np.inf
+    room: float | np.ndarray = 0.0
     """What the resampling takes from a cell's `total`. A cell that gains more or less makes that up from all genes."""
 
     def __call__(self, cells: Cells, variation: Variation) -> Matrix:
         depth = self.editing.depth(cells) / self.usual_depth
         return self.edited(cells, depth, *self.induction(cells, depth, variation))
 
+    @classmethod
+    def together(cls, steps: Sequence[Self], sizes: np.ndarray, cells: Cells, variation: Variation) -> Matrix:
+        if len(steps) == 1:
+            return steps[0](cells, variation)
+        numbers = np.array([(step.usual_depth, step.total, step.room) for step in steps], dtype=np.float32)
+        usual_depth, total, room = numbers.repeat(sizes, axis=0).T
+        induction = Induction.joined([step.induction for step in steps], sizes)
+        resampling = Resampling.joined([step.resampling for step in steps], sizes)
+        return cls(steps[0].editing, usual_depth, induction, resampling, total, room)(cells, variation)
+
     def edited(self, cells: Cells, depth: np.ndarray, induced: Matrix, gained: np.ndarray) -> Matrix:
-        surplus = ((gained.sum(1) - self.room) / self.total).clip(-MOST_SURPLUS, MOST_SURPLUS)
+        gains = gained.sum(1, dtype=np.float64).astype(np.float32)
+        surplus = ((gains - self.room) / self.total).clip(-MOST_SURPLUS, MOST_SURPLUS)
         risen = induced.maximum(self.resampling.first_molecules(cells, depth))
         return self.resampling.stored(cells, surplus).maximum(risen)
 
@@ -67,7 +80,7 @@ def _keeping_totals(step: MoleculeStep, goal: Goal, tuning: DrawingTuning) -> Mo
     # Cells that were not brought to one total over these very genes have no total to keep.
     if len(filled) < 2 or np.ptp(filled) > 0.01 * filled.max():
         return step
-    variation = Variation(goal.variation.position[: len(cells)], goal.variation.move[: len(cells)])
+    variation = goal.variation[: len(cells)]
     depth = step.editing.depth(cells) / step.usual_depth
     induced, gained = step.induction(cells, depth, variation)
     gains = gained.sum(0)

@@ -1,5 +1,6 @@
 """Counts of molecules, raw or log-normalised. The working scale is the natural ``log1p`` of normalised counts."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -28,7 +29,7 @@ class Molecules(Modality):
     """Whether each cell's smallest value is one molecule."""
     total_range: tuple[float, float] = (1.0, 1.0)
     """The lowest and highest totals of cells, as multiples of `total`."""
-    base: float = float(np.e)
+    base: float = math.e
     given_total: float | None = None
     """The total of log data that was brought to a model's. Results are reported at this one."""
     shares: np.ndarray | None = field(default=None, compare=False)
@@ -51,7 +52,7 @@ class Molecules(Modality):
 
     def _with_shares(self, probe: Matrix) -> "Molecules":
         x = self.to_working(probe, np.zeros(probe.shape[0]))[0].x
-        linear = signs.linear_values(x, np.e)
+        linear = signs.linear_values(x, math.e)
         sums = np.bincount(x.indices, linear, x.shape[1]) + 1e-30
         low, high = np.quantile(np.append(signs.row_totals(x, linear) / self.total, 1), [0.01, 0.99])
         return replace(self, total_range=(float(low), float(high)), shares=(sums / sums.sum()).astype(np.float32))
@@ -234,7 +235,7 @@ class Molecules(Modality):
         if scale == "counts" or (scale == "auto" and base is None and not signs.looks_logged(probe)):
             found = Molecules.of_counts(probe)
         else:
-            found = Molecules.of_logs(probe, base or (self.base if self.kind == "log1p" else float(np.e)))
+            found = Molecules.of_logs(probe, base or (self.base if self.kind == "log1p" else math.e))
         counted = np.ones(len(present), dtype=bool) if self.counted is None else self.counted
         total = self.total * float(
             self.shares[present & counted].sum(dtype=float) / self.shares[counted].sum(dtype=float)
@@ -252,7 +253,7 @@ class Molecules(Modality):
         found = []
         if self.kind == "counts" and not self.whole:
             found.append(Finding("fractional counts", "The counts are not whole, and were modelled as counts."))
-        if self.kind == "log1p" and not np.isclose(self.base, np.e):
+        if self.kind == "log1p" and not np.isclose(self.base, math.e):
             found.append(Finding("log base", f"The logarithms have the base {self.base:.3g}, and so have the changes."))
         return found
 

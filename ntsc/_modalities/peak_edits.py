@@ -32,7 +32,7 @@ class _OpenPeaks(MoleculeEditing):
 
 
 @dataclass(frozen=True)
-class PeakStep:
+class PeakStep(Step):
     molecules: Step
 
     def __call__(self, cells: Cells, variation: Variation) -> Matrix:

@@ -1,5 +1,6 @@
 """Deciding what the numbers in a matrix mean, by the rule that the manual states."""
 
+import math
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
@@ -56,7 +57,7 @@ def recognise(
     if kind == "counts":
         modality = Molecules.of_counts(probe)
     elif kind == "log1p":
-        logs = Molecules.of_logs(probe, base or stated_base or float(np.e), normalise=normalise)
+        logs = Molecules.of_logs(probe, base or stated_base or math.e, normalise=normalise)
         imputed = not logs.whole and probe.nnz >= MOSTLY_FILLED * np.prod(probe.shape)
         modality = Markers.of(probe, kind) if imputed else logs
     if modality.contradicted_by(probe).any():

@@ -1,5 +1,7 @@
 """The signs by which a sample of cells, as a CSR matrix, gives away what its values are."""
 
+import math
+
 import numpy as np
 from scipy.optimize import brentq
 
@@ -53,7 +55,7 @@ def log_base(x: Matrix, stated: float | None) -> float | None:
     """The base under which the values show molecules or fixed totals, if there is one."""
     if not could_be_logs(x):
         return None
-    for base in filter(None, (np.e, stated, 2.0, 10.0, _base_from_steps(x))):
+    for base in filter(None, (math.e, stated, 2.0, 10.0, _base_from_steps(x))):
         linear = linear_values(x, base)
         if has_fixed_totals(x, linear) or shows_molecules(x, linear):
             return float(base)

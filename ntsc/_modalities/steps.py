@@ -1,13 +1,14 @@
 """What passes between the network and a modality when cells of one state are edited."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from itertools import pairwise
+from typing import Self
 
 import numpy as np
 
-from ntsc._cells import Cells, Matrix
+from ntsc._cells import Cells, Matrix, stack
 from ntsc._tuning.drawing import DrawingTuning
 
 
@@ -19,6 +20,9 @@ class Variation:
     """Before the treatment."""
     move: np.ndarray
     """What the treatment adds to that."""
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Variation":
+        return Variation(self.position[rows], self.move[rows])
 
 
 @dataclass(frozen=True)
@@ -64,8 +68,17 @@ class Goal:
     feature_keys: np.ndarray
 
 
-Step: TypeAlias = Callable[[Cells, Variation], Matrix]
-"""A solved edit. It can be pickled, holds no cell, and treats each cell apart from the others."""
+class Step(ABC):
+    """A solved edit. It can be pickled, holds no cell, and treats each cell apart from the others."""
+
+    @abstractmethod
+    def __call__(self, cells: Cells, variation: Variation) -> Matrix: ...
+
+    @classmethod
+    def together(cls, steps: Sequence[Self], sizes: np.ndarray, cells: Cells, variation: Variation) -> Matrix:
+        """Give each of `steps` the next `sizes` cells. A kind whose calls are dear does them all in one."""
+        runs = [slice(*ends) for ends in pairwise([0, *np.cumsum(sizes)])]
+        return stack([step(cells[rows], variation[rows]) for step, rows in zip(steps, runs, strict=True)])
 
 
 class Editing(ABC):

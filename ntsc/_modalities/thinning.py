@@ -1,5 +1,6 @@
 """Small changes of many genes. Draws are made for stored values and a few candidate zeros, never for every gene."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -46,12 +47,14 @@ class Resampling:
     """Thins the genes that fall, and gives those that rise what deeper sequencing of them would have found."""
 
     rate: np.ndarray
-    """For each gene, the expected change per molecule. A rising gene also counts `dispersion` unseen ones."""
+    """Groups by genes: the expected change per molecule. A rising gene also counts `dispersion` unseen ones."""
     proposals: np.ndarray
-    """For each gene, the candidates for a first molecule that a cell of the usual depth gets."""
+    """Likewise, the candidates for a first molecule that a cell of the usual depth gets."""
     feature_keys: np.ndarray
     dispersion: float
     library: float
+    group: np.ndarray | int = 0
+    """Each cell's, in rising order."""
 
     @classmethod
     def solve(
@@ -85,13 +88,13 @@ class Resampling:
         spare = (1.3 + 3 / np.sqrt(len(cells) * expected + TINY)).clip(max=SEARCH_RANGE)
         proposals = (expected * spare).clip(max=1).astype(np.float32)
         keys = short_keys(goal.feature_keys, ROUNDING)
-        step = cls(_rate(guess * SEARCH_RANGE, rises), proposals, keys, tuning.dispersion, library)
+        step = cls(_rate(guess * SEARCH_RANGE, rises)[None], proposals[None], keys, tuning.dispersion, library)
 
         draws = step._rounding(cells)
-        reached = np.flatnonzero(np.floor(step.rate[genes] * weight + draws))
+        reached = np.flatnonzero(np.floor(step.rate[0, genes] * weight + draws))
         reached_genes, weight, draws, before = (each[reached] for each in (genes, weight, draws, x.data))
         molecules = molecules[reached]
-        rows, columns, least_rate = step._candidates(cells, depth)
+        rows, columns, _, least_rate = step._candidates(cells, depth)
         is_stored = with_values(x, np.ones(x.nnz, dtype=bool)).toarray()
         candidate_step = first_step[rows] * ~is_stored[rows, columns]
 
@@ -104,13 +107,20 @@ class Resampling:
             achieved = np.abs(total(reached_genes, after - before))
             achieved = achieved + total(columns, candidate_step * (rate[columns] > least_rate))
             log_factor += np.sign(wanted - achieved - anchor * log_factor) * np.log(SEARCH_RANGE) / 2 ** (halving + 1)
-        return replace(step, rate=_rate(guess * np.exp(log_factor), rises))
+        return replace(step, rate=_rate(guess * np.exp(log_factor), rises)[None])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Resampling"], sizes: np.ndarray) -> "Resampling":
+        """For runs of `sizes` cells."""
+        rate = np.concatenate([part.rate for part in parts])
+        proposals = np.concatenate([part.proposals for part in parts])
+        return replace(parts[0], rate=rate, proposals=proposals, group=np.repeat(np.arange(len(parts)), sizes))
 
     def stored(self, cells: Cells, surplus: np.ndarray) -> Matrix:
         """The stored values, edited, and less the share `surplus` of each cell. Those that fall to 0 stay stored."""
         x = cells.x
         unit = per_entry(x, cells.unit)
-        rate = self.rate.take(x.indices)
+        rate = self.rate.take(per_entry(x, self._groups(cells) * x.shape[1]) + x.indices)
         count = np.rint(expm1(x.data) / np.maximum(unit, TINY)).clip(min=1)
         change = rate * (count + np.float32(self.dispersion) * (rate > 0))
         change -= count * per_entry(x, surplus)
@@ -124,36 +134,48 @@ class Resampling:
 
     def first_molecules(self, cells: Cells, depth: np.ndarray) -> Matrix:
         """One molecule at each accepted candidate. It counts only where the cell has none."""
-        rows, columns, least_rate = self._candidates(cells, depth)
-        accepted = np.flatnonzero(self.rate[columns] > least_rate)
+        rows, columns, rate, least_rate = self._candidates(cells, depth)
+        accepted = np.flatnonzero(rate > least_rate)
         rows = rows[accepted]
         starts = np.searchsorted(rows, np.arange(len(cells) + 1))
         return sp.csr_matrix((np.log1p(cells.unit)[rows], columns[accepted], starts), shape=cells.x.shape)
 
+    def _groups(self, cells: Cells) -> np.ndarray:
+        return np.broadcast_to(self.group, len(cells))
+
     def _rounding(self, cells: Cells) -> np.ndarray:
         return uniform(per_entry(cells.x, short_keys(cells.key, ROUNDING)), self.feature_keys.take(cells.x.indices))
 
-    def _candidates(self, cells: Cells, depth: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Their cells and genes, in order, and the rate from which each is accepted.
+    def _candidates(self, cells: Cells, depth: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Their cells and genes, in order; their rates; and the rate from which each is accepted.
 
         The genes' proposals are laid end to end, and a cell draws one point from each stretch of ``1 / depth``.
         """
-        proposed = np.flatnonzero(self.proposals)
-        ends = np.cumsum(self.proposals[proposed], dtype=np.float64)
-        length = ends[-1] if len(ends) else 0
+        group = self._groups(cells)
+        proposed = np.flatnonzero(self.proposals.any(0))
+        ends = np.cumsum(self.proposals[:, proposed], axis=1, dtype=np.float64)
+        length = ends.max(1, initial=0)[group]
         # No cell needs many more candidates than there are genes.
-        depth = depth.clip(max=2 * len(ends) / max(length, TINY))
+        depth = np.minimum(depth, 2 * np.count_nonzero(self.proposals, axis=1)[group] / length.clip(min=TINY))
         counts = np.ceil(depth * length).astype(np.intp)
         rows = np.repeat(np.arange(len(cells)), counts)
         stretch = np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts)
         stretch_keys = short_keys(np.arange(counts.max(initial=0)), PLACING)[stretch]
         points = (stretch + uniform(short_keys(cells.key, PLACING)[rows], stretch_keys)) / depth[rows]
-        places = np.searchsorted(ends, points)
-        kept = np.flatnonzero((places < len(ends)) & (np.diff(rows * (len(ends) + 1) + places, prepend=-1) > 0))
+        runs = np.split(points, np.searchsorted(group[rows], np.arange(1, len(ends))))
+        places = np.concatenate([np.searchsorted(own, run) for own, run in zip(ends, runs, strict=True)])
+        is_new = np.diff(rows * (len(proposed) + 1) + places, prepend=-1) > 0
+        kept = np.flatnonzero(is_new & (places < len(proposed)))
         rows = rows[kept]
         columns = proposed[places[kept]]
+        entries = group[rows] * self.rate.shape[1] + columns
         draws = uniform(short_keys(cells.key, ACCEPTING)[rows], self.feature_keys[columns])
-        return rows, columns, draws * self.proposals[columns] / np.float32(self.dispersion)
+        return (
+            rows,
+            columns,
+            self.rate.take(entries),
+            draws * self.proposals.take(entries) / np.float32(self.dispersion),
+        )
 
 
 def _rate(strength: np.ndarray, rises: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What a trained model consists of: statistics of groups of cells and a network, but no cell."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -63,7 +64,7 @@ class Fitted:
     layer: str | None = None
     use_raw: bool = False
     rows: str = "cells"
-    log_base: float = float(np.e)
+    log_base: float = math.e
     """Of values that are taken as they are, should they have to serve as log fold changes."""
     missing_share: float = 0.0
     """Of the modelled genes, in a model that was narrowed to those of some data."""

@@ -1,5 +1,6 @@
 """Everything that is learned from the summaries."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -140,5 +141,5 @@ def fit_model(
         symbols=None if choice.gene_symbols is None else gene_names(inputs.reader.matrix.var, choice.gene_symbols),
         layer=choice.layer,
         use_raw=choice.use_raw,
-        log_base=log_base or stated_base(adata) or float(np.e),
+        log_base=log_base or stated_base(adata) or math.e,
     )

@@ -72,7 +72,7 @@ class StatewiseDrawing(Drawing):
                 arm_mean=shares @ means,
                 sources=sources,
                 profiles=pairs.profiles(weights[index]),
-                loadings=loadings[:, : variation.move.shape[1]],
+                loadings=loadings,
                 feature_keys=feature_keys,
             )
             edits.append(GroupEdit(group.likeness, moves, editing.solve(goal, tuning)))
@@ -90,16 +90,24 @@ class StatewiseDrawing(Drawing):
             groups += [(rows[own], recipe.groups[each]) for each, own in rows_by_label(recipe.grouping(scores[rows]))]
 
         moved = self._moved(scores, cells.key, [(rows, edit.moves) for rows, edit in groups if edit.moves is not None])
+        variation = Variation(np.zeros_like(scores), np.zeros_like(scores))
+        for rows, edit in groups:
+            unfamiliar[rows] = edit.likeness(scores[rows]) < 0
+            if edit.moves is not None:
+                own = edit.moves.variation(scores[rows], moved[rows])
+                variation.position[rows] = own.position
+                variation.move[rows] = own.move
+
+        order = np.concatenate([rows for rows, _ in groups])
+        group_in_order = np.repeat(np.arange(len(groups)), [len(rows) for rows, _ in groups])
         size = max(CACHED_ENTRIES * len(cells) // max(cells.x.size, 1), 1)
         edited = []
-        for members, edit in groups:
-            unfamiliar[members] = edit.likeness(scores[members]) < 0
-            for rows in np.array_split(members, -(-len(members) // size)):
-                variation = _no_variation(len(rows))
-                if edit.moves is not None:
-                    variation = edit.moves.variation(scores[rows], moved[rows])
-                edited.append(edit.step(cells[rows], variation))
-        return stack(edited)[np.argsort(np.concatenate([rows for rows, _ in groups]))], unfamiliar
+        for start in range(0, len(cells), size):
+            rows = order[start : start + size]
+            numbers, sizes = np.unique(group_in_order[start : start + size], return_counts=True)
+            steps = [groups[number][1].step for number in numbers]
+            edited.append(steps[0].together(steps, sizes, cells[rows], variation[rows]))
+        return stack(edited)[np.argsort(order)], unfamiliar
 
     def _scores(self, cells: Cells) -> np.ndarray:
         return np.zeros((len(cells), 0), dtype=np.float32) if self.network is None else self.network.project(cells.x)
@@ -108,7 +116,7 @@ class StatewiseDrawing(Drawing):
         self, group: CellGroup, change: np.ndarray, pairs: Pairs, weights: np.ndarray
     ) -> tuple[Moves | None, Variation]:
         if not (self.tuning.network and weights.any()):
-            return None, _no_variation(len(group.cells))
+            return None, Variation(np.zeros_like(group.scores), np.zeros_like(group.scores))
         weights = weights * strength(change, pairs, weights, self.tuning)
         return Moves.solve(group.scores, group.cells.key, self.trained, pairs, weights, self.tuning)
 
@@ -137,11 +145,6 @@ class StatewiseDrawing(Drawing):
         shifts = np.tensordot(weights, after - before, 1)
         own_map = QuantileMap(own, np.sort(own + shifts, axis=0).astype(np.float32) - own)
         return self._neuron_tables(np.tensordot(shares, before, 1), np.tensordot(shares, after, 1), own_map)
-
-
-def _no_variation(count: int) -> Variation:
-    nothing = np.zeros((count, 0), dtype=np.float32)
-    return Variation(nothing, nothing)
 
 
 def _bounded(means: np.ndarray, shares: np.ndarray, editing: Editing) -> np.ndarray:

@@ -127,6 +127,17 @@ def test_the_block_size_changes_nothing(make, monkeypatch):
 
 
 @EXPERIMENTS
+def test_a_donor_is_edited_with_others_as_it_is_alone(make, monkeypatch):
+    adata = make()
+    adata.obs["donor"] = np.random.default_rng(0).choice(["a", "b", "c"], adata.n_obs)
+    model = ntsc.NTNet().fit(adata, *KEYS, sample_key="donor")
+    expected = dense(model.predict(adata).X)
+    monkeypatch.setattr("ntsc._network.statewise.CACHED_ENTRIES", 1)
+    monkeypatch.setattr("ntsc._cells.PIECE_ENTRIES", 3000)
+    np.testing.assert_array_equal(dense(model.predict(adata).X), expected)
+
+
+@EXPERIMENTS
 def test_the_number_of_threads_changes_nothing_and_is_restored(make, monkeypatch):
     monkeypatch.setattr(matrix, "SMALLEST_BLOCK", 1)
     results = []
