@@ -234,8 +234,9 @@ def test_antibodies_do_not_enter_the_genes_totals(toy, fitted, genes):
     np.testing.assert_allclose(whole.obsm[f"{EFFECTS}_observed"][:, :6], fitted.obsm[f"{EFFECTS}_observed"], atol=1e-5)
 
 
-def test_released_results_read_back():
-    folder = Path(__file__).parents[1] / "fixtures" / "format1_contextual"
+@pytest.mark.parametrize("version", [1, 2])
+def test_released_results_read_back(version):
+    folder = Path(__file__).parents[1] / "fixtures" / f"format{version}_contextual"
     adata = ad.read_h5ad(folder / "result.h5ad")
     effects = pd.read_csv(folder / "effects.csv")
     found = ntsc.get.contextual_effects(adata, "cell_type")[effects.columns]

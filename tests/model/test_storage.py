@@ -3,6 +3,7 @@ from pathlib import Path
 
 import anndata as ad
 import numpy as np
+import pandas as pd
 import pytest
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save_file
@@ -123,3 +124,31 @@ def test_every_format_opens_whole_and_predicts_as_well(folder, tmp_path):
     model.save(tmp_path / "again.safetensors")
     again = ntsc.NTNet.load(tmp_path / "again.safetensors")
     np.testing.assert_array_equal(dense(again.predict(controls).X), dense(predicted.X))
+
+
+def assert_as_stored(table, path):
+    stored = pd.read_csv(path)
+    found = table[stored.columns].reset_index(drop=True)
+    pd.testing.assert_frame_equal(found, stored, check_dtype=False, check_categorical=False, atol=1e-5)
+
+
+def test_the_answers_and_evaluation_of_format_2_read_back():
+    folder = FIXTURES / "format2"
+    adata = ad.read_h5ad(folder / "result.h5ad")
+    assert_as_stored(ntsc.get.response(adata), folder / "response.csv")
+    assert_as_stored(ntsc.get.response(adata, gene_sets=adata.uns["gene_sets"]), folder / "gene_sets.csv")
+    assert_as_stored(ntsc.get.contrast(adata, "type1"), folder / "contrast.csv")
+    assert_as_stored(adata.uns["ntnet_evaluation"]["scores"], folder / "evaluation.csv")
+    ntsc.pl.scores(adata, key="ntnet_evaluation", ax=None, show=False)
+
+
+def test_a_screen_of_format_2_reads_back():
+    folder = FIXTURES / "format2_screen"
+    screen = ad.read_h5ad(folder / "result.h5ad")
+    assert_as_stored(ntsc.tl.suggest(screen, n=3), folder / "suggested.csv")
+
+    wanted = screen[~screen.obs["measured"].to_numpy()][0]
+    cells = ad.read_h5ad(folder / "controls.h5ad")
+    model = ntsc.NTNet.load(folder / "doses.safetensors")
+    predicted = model.predict(cells, treated=wanted.obs["treatment"].item(), dose=wanted.obs["dose"].item())
+    assert np.corrcoef(ntsc.get.response(predicted)["change"], wanted.X[0])[0, 1] > 0.8
