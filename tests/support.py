@@ -24,7 +24,7 @@ def counts(n_cells=1000, n_genes=250, **options):
 
 
 def frame(adata):
-    """As `to_df`, which from anndata 0.14 gives sparse columns that pandas cannot do float32 arithmetic on."""
+    """As `to_df`, which gives sparse columns that pandas cannot do float32 arithmetic on."""
     return pd.DataFrame(dense(adata.X), adata.obs_names, adata.var_names)
 
 

@@ -12,20 +12,14 @@ permissions:
 
 jobs:
   check:
-    name: ${{ matrix.stack }}
+    name: newest versions
     runs-on: ubuntu-latest
     timeout-minutes: 30
-    strategy:
-      fail-fast: false
-      matrix:
-        include:
-          - { python: "3.11", stack: "anndata 0.12, pandas 2" }
-          - { python: "3.13", stack: "newest anndata, scanpy and pandas" }
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
       - run: bash .ci/run
 
   lowest:
@@ -36,7 +30,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
       - run: pip install uv
       - run: uv venv && uv pip install --resolution lowest-direct --editable ".[test]"
       - run: .venv/bin/pytest -n 2

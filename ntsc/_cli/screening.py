@@ -87,7 +87,7 @@ def _write_store(completed: "AnnData", path: Path, *, overwrite: bool) -> None:
         writer.append(completed.X)
         writer.annotate(completed)
         for slot in ("layers", "obsm", "varm"):
-            # In newer anndata, X is the layer None.
+            # In anndata, X is the layer None.
             write_elem(writer.root, slot, {name: each for name, each in getattr(completed, slot).items() if name})
 
 
