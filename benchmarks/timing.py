@@ -7,14 +7,11 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from anndata import AnnData
 
 import ntsc
-
-T = TypeVar("T")
 
 KEYS = ("condition", "cell_type")
 QUERY = "type1"
@@ -34,7 +31,7 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     return statistics.median(times)
 
 
-def in_fresh_process(work: Callable[..., T], *arguments: object) -> T:
+def in_fresh_process[T](work: Callable[..., T], *arguments: object) -> T:
     """So that neither the memory nor the caches of earlier work count."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(work, *arguments).result()

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-Matrix: TypeAlias = Any
+type Matrix = Any
 """A float32 ndarray or CSR matrix, cells by genes."""
 
 CACHED_ENTRIES = 2**17
@@ -29,10 +29,10 @@ class Cells:
     def __len__(self) -> int:
         return len(self.key)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Cells":
+    def __getitem__(self, rows: slice | np.ndarray) -> Cells:
         return Cells(self.x[rows], self.unit[rows], self.key[rows])
 
-    def genes(self, columns: np.ndarray) -> "Cells":
+    def genes(self, columns: np.ndarray) -> Cells:
         """Keep `columns`, in that order. Sums over genes then run in that order too, whatever the input's was."""
         x = self.x[:, columns] if sp.issparse(self.x) else self.x.take(columns, axis=1)
         if sp.issparse(x):
@@ -40,7 +40,7 @@ class Cells:
         return Cells(x, self.unit, self.key)
 
     @staticmethod
-    def join(parts: Sequence["Cells"]) -> "Cells":
+    def join(parts: Sequence[Cells]) -> Cells:
         unit = np.concatenate([part.unit for part in parts])
         key = np.concatenate([part.key for part in parts])
         return Cells(stack([part.x for part in parts]), unit, key)

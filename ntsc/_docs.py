@@ -3,9 +3,6 @@
 import re
 from collections.abc import Callable
 from textwrap import indent
-from typing import TypeVar
-
-Documented = TypeVar("Documented")
 
 PARAMETERS = {
     "adata": "Cells by genes: in memory, backed, lazy or on Dask. Genes need not be selected first.",
@@ -47,7 +44,7 @@ against.""",
 }
 
 
-def documented(**own: str) -> Callable[[Documented], Documented]:
+def documented[Documented](**own: str) -> Callable[[Documented], Documented]:
     """Expand each docstring line ``{name}`` into that parameter's entry, from `own` or else `PARAMETERS`."""
     texts = PARAMETERS | own
 

@@ -5,10 +5,9 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeAlias
 from uuid import uuid4
 
-PathLike: TypeAlias = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 
 def check_writable(path: PathLike, *, overwrite: bool, reads: Iterable[PathLike] = (), store: bool = False) -> Path:

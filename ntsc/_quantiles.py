@@ -52,7 +52,7 @@ class QuantileMap:
     shifts: np.ndarray
 
     @classmethod
-    def between(cls, source: np.ndarray, target: np.ndarray) -> "QuantileMap":
+    def between(cls, source: np.ndarray, target: np.ndarray) -> QuantileMap:
         """Map the quantiles `source` onto `target`. Tied quantiles, as of a dead neuron, share their mean shift."""
         tie = np.cumsum(np.diff(_on_one_line(source, source), prepend=-1) > 0) - 1
         shifts = np.bincount(tie, (target - source).T.ravel()) / np.bincount(tie)

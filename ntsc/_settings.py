@@ -5,9 +5,6 @@ import sys
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeVar
-
-T = TypeVar("T")
 
 PATIENCE = 2
 """Seconds before a progress bar appears."""
@@ -26,7 +23,7 @@ class Settings:
 settings = Settings()
 
 
-def progress(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
+def progress[T](items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
     """Iterate over `items`, with a bar once the loop has proved to be slow."""
     if not settings.progress:
         return items

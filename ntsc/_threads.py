@@ -14,16 +14,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
 from threading import Lock
-from typing import TypeVar
 
 import scipy.linalg  # noqa: F401  Loads scipy's BLAS, so that it is found along with numpy's.
 import torch
 from threadpoolctl import ThreadpoolController
 
 from ntsc._torch_defaults import torch_defaults
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 MOST_WORKERS = 8
 
@@ -75,7 +71,7 @@ def workers() -> int:
     return min(cores(), MOST_WORKERS)
 
 
-def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def side_by_side[Item, Result](work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """Like `map`, in threads, and with no more results waiting than there are threads."""
     count = min(workers(), len(items))
     if count < 2:

@@ -134,8 +134,7 @@ def test_times_and_held_out_pairs(screen):
 def test_a_mudata_file_without_labels(screen):
     mudata = pytest.importorskip("mudata")
     proteins = ad.AnnData(np.random.default_rng(0).poisson(30, (screen.n_obs, 5)).astype(np.float32), screen.obs[[]])
-    with mudata.set_options(pull_on_update=False):
-        mudata.MuData({"rna": screen, "prot": proteins}).write("in.h5mu")
+    mudata.MuData({"rna": screen, "prot": proteins}).write("in.h5mu")
     assert main(["predict", "in.h5mu", "--condition-key", "condition", "--treated", "drug0", "-o", "out.h5ad"]) == 0
     assert ad.read_h5ad("out.h5ad").shape == ((screen.obs["condition"] == "control").sum(), 105)
 

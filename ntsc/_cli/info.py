@@ -69,7 +69,7 @@ def _describe_model(path: Path) -> None:
     print(printable(shell_command("apply", [path, "NEW.h5ad"], options)))
 
 
-def _describe_results(adata: "AnnData") -> list[str]:
+def _describe_results(adata: AnnData) -> list[str]:
     """Print each result in `uns`, and return the tools that wrote them."""
     from ntsc._results.stored import stored_params, tool_of
 

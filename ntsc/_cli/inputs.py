@@ -64,7 +64,7 @@ class DataSource:
 
         return [*(find_files(self.paths) if self.is_fcs else self.paths), self.fcs.sample_sheet, self.fcs.spillover]
 
-    def open(self, scale: str) -> "AnnData":
+    def open(self, scale: str) -> AnnData:
         if not self.is_fcs:
             return ntsc.open_backed(self.paths[0])
         options = dict(vars(self.fcs))

@@ -142,7 +142,7 @@ class PredictionOptions(QueryOptions):
             "gene_map": self.gene_map and _read_gene_map(self.gene_map),
         }
 
-    def known_cells(self, adata: "AnnData") -> Any:
+    def known_cells(self, adata: AnnData) -> Any:
         from ntsc._design.labels import check_labels, column, text_labels
 
         if self.known is None or self.known in adata.obs or "=" not in self.known:
@@ -173,7 +173,7 @@ def parse_numbers(option: str, what: str, values: list[str] | None) -> float | d
     return numbers.get("", numbers)
 
 
-def read_features(path: Path | None) -> "pd.DataFrame | None":
+def read_features(path: Path | None) -> pd.DataFrame | None:
     """The table, indexed by its first column."""
     from ntsc.datasets._tables import read_table
 
@@ -183,7 +183,7 @@ def read_features(path: Path | None) -> "pd.DataFrame | None":
     return table.set_index(table.columns[0])
 
 
-def _read_gene_map(path: Path) -> "pd.DataFrame":
+def _read_gene_map(path: Path) -> pd.DataFrame:
     from ntsc._design.labels import as_label
     from ntsc.datasets._tables import read_table
 

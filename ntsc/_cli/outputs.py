@@ -40,7 +40,7 @@ def check_destinations(
         taken.append(path)
 
 
-def write_csv(parts: Iterable["pd.DataFrame"], path: Path, *, overwrite: bool) -> None:
+def write_csv(parts: Iterable[pd.DataFrame], path: Path, *, overwrite: bool) -> None:
     """Write a table's parts, with an apostrophe before each label that a spreadsheet would take for a formula."""
     with atomic(path, overwrite=overwrite) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         for number, table in enumerate(parts):
@@ -48,7 +48,7 @@ def write_csv(parts: Iterable["pd.DataFrame"], path: Path, *, overwrite: bool) -
             table.rename(columns=_as_text).to_csv(file, index=False, header=number == 0, lineterminator="\r\n")
 
 
-def _column_as_text(column: "pd.Series") -> "pd.Series":
+def _column_as_text(column: pd.Series) -> pd.Series:
     return column if column.dtype.kind in "biuf" else column.astype("category").map(_as_text, na_action="ignore")
 
 
@@ -56,7 +56,7 @@ def _as_text(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
-def print_summary(adata: "AnnData", key: str) -> None:
+def print_summary(adata: AnnData, key: str) -> None:
     from ntsc._report.opening import opening
     from ntsc._report.summary import summary
 
@@ -65,7 +65,7 @@ def print_summary(adata: "AnnData", key: str) -> None:
         print_table(heading, table)
 
 
-def conclude(adata: "AnnData", key: str, common: Common, report: Path | None, title: str | None = None) -> None:
+def conclude(adata: AnnData, key: str, common: Common, report: Path | None, title: str | None = None) -> None:
     """Write the report, and print the summary."""
     if report:
         from ntsc.report import write_report

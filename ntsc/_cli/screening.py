@@ -78,7 +78,7 @@ def screen(
     name_outputs(common, output, entries, genes, report)
 
 
-def _write_store(completed: "AnnData", path: Path, *, overwrite: bool) -> None:
+def _write_store(completed: AnnData, path: Path, *, overwrite: bool) -> None:
     from anndata.io import write_elem
 
     from ntsc._reading.writer import block_writer
@@ -91,14 +91,14 @@ def _write_store(completed: "AnnData", path: Path, *, overwrite: bool) -> None:
             write_elem(writer.root, slot, {name: each for name, each in getattr(completed, slot).items() if name})
 
 
-def _with_ranks(obs: "pd.DataFrame", suggested: "pd.DataFrame | None") -> "pd.DataFrame":
+def _with_ranks(obs: pd.DataFrame, suggested: pd.DataFrame | None) -> pd.DataFrame:
     if suggested is None:
         return obs
     ranks = suggested[["gain"]].assign(suggested=range(1, len(suggested) + 1))
     return obs.join(ranks[["suggested", "gain"]].astype({"suggested": "Int64"}))
 
 
-def _by_gene(completed: "AnnData", gene_symbols: str | None) -> Iterator["pd.DataFrame"]:
+def _by_gene(completed: AnnData, gene_symbols: str | None) -> Iterator[pd.DataFrame]:
     """A line for each entry and gene, in parts, since the whole could fill the memory."""
     import pandas as pd
 

@@ -26,7 +26,7 @@ def printable(text: object) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
 
 
-def print_table(title: str, table: "pd.DataFrame") -> None:
+def print_table(title: str, table: pd.DataFrame) -> None:
     """Print the columns of `table` under `title`: text to the left, and numbers to the right."""
     columns = []
     for name, values in table.items():

@@ -33,7 +33,7 @@ class ContextEncoder(NamedTuple):
     outer: Tensor
 
     @classmethod
-    def initial(cls, context: np.ndarray, options: ContextualOptions, generator: torch.Generator) -> "ContextEncoder":
+    def initial(cls, context: np.ndarray, options: ContextualOptions, generator: torch.Generator) -> ContextEncoder:
         def drawn(deviation: float, *shape: int) -> Tensor:
             return deviation * torch.randn(shape, **on_cpu(generator))
 

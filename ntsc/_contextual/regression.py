@@ -22,7 +22,7 @@ class Observations:
     is_network: bool
     """Whether the predictors are the outcomes themselves, none of which may then predict itself."""
 
-    def __getitem__(self, rows: Any) -> "Observations":
+    def __getitem__(self, rows: Any) -> Observations:
         return Observations(self.x[rows], self.y[rows], self.importance[rows], self.is_network)
 
     def terms(self, basis: Any) -> Any:
@@ -55,7 +55,7 @@ class NormalEquations:
     is_network: bool
 
     @classmethod
-    def of(cls, cells: Observations, basis: np.ndarray) -> "NormalEquations":
+    def of(cls, cells: Observations, basis: np.ndarray) -> NormalEquations:
         size = basis.shape[1] * cells.x.shape[1]
         gram = np.zeros((size, size))
         cross = np.zeros((size, cells.y.shape[1]))
@@ -67,7 +67,7 @@ class NormalEquations:
             cross += terms.T @ (part.y * root)
         return cls(gram, cross, cells.x.shape[1], cells.is_network)
 
-    def plus(self, other: "NormalEquations", sign: int = 1) -> "NormalEquations":
+    def plus(self, other: NormalEquations, sign: int = 1) -> NormalEquations:
         return replace(self, gram=self.gram + sign * other.gram, cross=self.cross + sign * other.cross)
 
     def solve(self, penalties: Penalties) -> np.ndarray:

@@ -56,7 +56,7 @@ class ContextualResult:
         adata.uns[key] = entry
 
     @classmethod
-    def read(cls, adata: AnnData, key: str, tool: str) -> "ContextualResult":
+    def read(cls, adata: AnnData, key: str, tool: str) -> ContextualResult:
         entry = stored(adata, key, tool)
         for field, name in cls._in_obsm(key, tool).items():
             if "var_names" in entry or field.endswith("weights"):
@@ -80,5 +80,6 @@ class ContextualResult:
         from_raw = self.params.get("use_raw") and adata.raw is not None and gene_symbols in adata.raw.var
         var = in_memory(adata.raw.var if from_raw else adata.var)
         symbols = dict(zip(gene_names(var), gene_names(var, gene_symbols), strict=True))
-        labels = pd.Index(map(symbols.get, names if self.var_names is None else self.var_names, names))
+        known_as = names if self.var_names is None else self.var_names
+        labels = pd.Index([symbols.get(key, name) for key, name in zip(known_as, names, strict=True)])
         return labels.where(~labels.duplicated(keep=False), names)

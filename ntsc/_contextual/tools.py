@@ -108,7 +108,7 @@ def _effects(cells: ContextualCells, order: np.ndarray) -> tuple[ContextualFit, 
             " of each arm are needed. Check the samples' labels, or leave out sample_key."
         )
     units, freedom = units_of_resampling(is_treated, samples, counted)
-    count = min(tuning.most_replicates, counted.sum() if units is None else units.max() + 1)
+    count = min(tuning.most_replicates, int(counted.sum() if units is None else units.max() + 1))
     groups = cells.deal(count, counted) if units is None else units % count
     if units is None and cells.columns.sample_key is not None:
         warn("An arm has only one usable sample, so the intervals resample cells and miss how samples differ.")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from ntsc._design.strata import ARM, Columns, Strata
 from ntsc._design.treatment import Treatment
 from ntsc._errors import listed, unknown
 
-Selection: TypeAlias = Any
+type Selection = Any
 """Labels of populations, or ``{column: labels}`` with the column of the populations or of the samples."""
 
 UNIT = ["population", "sample", "state"]
@@ -30,7 +30,7 @@ class Choice:
     samples: tuple[str, ...] = ()
 
     @classmethod
-    def parse(cls, selection: Selection, what: str, columns: Columns, table: pd.DataFrame) -> "Choice":
+    def parse(cls, selection: Selection, what: str, columns: Columns, table: pd.DataFrame) -> Choice:
         by = "population"
         if isinstance(selection, Mapping):
             meaning = {columns.celltype_key: "population", columns.sample_key: "sample"}
@@ -47,13 +47,13 @@ class Choice:
         return cls.by(by, labels)
 
     @classmethod
-    def by(cls, name: str, labels: Sequence[str]) -> "Choice":
+    def by(cls, name: str, labels: Sequence[str]) -> Choice:
         return cls(populations=tuple(labels)) if name == "population" else cls(samples=tuple(labels))
 
     def covers(self, table: pd.DataFrame) -> np.ndarray:
         return (table["population"].isin(self.populations) | table["sample"].isin(self.samples)).to_numpy()
 
-    def each(self) -> list["Choice"]:
+    def each(self) -> list[Choice]:
         return [Choice(populations=(p,)) for p in self.populations] + [Choice(samples=(s,)) for s in self.samples]
 
     def __bool__(self) -> bool:
@@ -75,7 +75,7 @@ class Design:
     apart: tuple[str, ...]
 
     @classmethod
-    def of(cls, strata: Strata, *, paired: bool, apart: Sequence[str] = ()) -> "Design":
+    def of(cls, strata: Strata, *, paired: bool, apart: Sequence[str] = ()) -> Design:
         table = strata.table
         if not paired:
             table = table.assign(sample=table["sample"].where(table["sample"].isin(apart), ""))
@@ -84,7 +84,7 @@ class Design:
         return cls(strata, arms, groups.ngroup().to_numpy(), paired, tuple(apart))
 
     @classmethod
-    def for_query(cls, strata: Strata, query: Choice) -> "Design":
+    def for_query(cls, strata: Strata, query: Choice) -> Design:
         """Whether samples are paired is judged by the cells outside the query, if there are any."""
         outside = ~query.covers(strata.table)
         judged = outside if outside.any() else ~outside

@@ -1,6 +1,6 @@
 """Splits of a screen, each of which holds out many of its entries at once."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ from ntsc._design.arms import Choice, Design
 from ntsc._design.labels import name_keys
 from ntsc._design.splits import ArmSplit, in_turn
 
-HoldOut: TypeAlias = Literal["population", "sample", "pair", "treatment", "dose", "time", "combination"]
+type HoldOut = Literal["population", "sample", "pair", "treatment", "dose", "time", "combination"]
 
 N_FOLDS = 5
 """So that four fifths of a screen stay visible, and the time does not grow with the number of entries held out."""

@@ -36,7 +36,7 @@ class ArmSplit:
         sources: Choice | None = None,
         use_other_treatments: bool = True,
         hold_out: bool = True,
-    ) -> "ArmSplit":
+    ) -> ArmSplit:
         arms = design.arms
         inside = query.covers(arms)
         known = arms["known"].to_numpy()
@@ -45,7 +45,7 @@ class ArmSplit:
         others = ~inside & (True if sources is None else sources.covers(arms))
         return cls(query, controls_for(design, treatment, inside), own | others, held_out)
 
-    def informative(self, design: Design, treatment: Treatment, *, features: bool) -> "ArmSplit":
+    def informative(self, design: Design, treatment: Treatment, *, features: bool) -> ArmSplit:
         """Without the treatments that tell nothing about this one, so that they need not be read."""
         needed = bears_on(design.arms, treatment, self.query.covers(design.arms) & self.visible, features=features)
         return ArmSplit(self.query, self.edited, self.visible & needed, self.held_out)

@@ -29,7 +29,7 @@ class Columns:
     time_key: str | None = None
 
     @classmethod
-    def of(cls, condition_key: str | None, celltype_key: str | None, control: object, **keys: str | None) -> "Columns":
+    def of(cls, condition_key: str | None, celltype_key: str | None, control: object, **keys: str | None) -> Columns:
         """From a user's arguments."""
         controls = tuple(as_labels(control))
         if not controls:
@@ -41,14 +41,14 @@ class Columns:
         """The label that stands for all controls."""
         return self.controls[0]
 
-    def within(self, adata: AnnData) -> "Columns":
+    def within(self, adata: AnnData) -> Columns:
         """Without the columns that `adata` lacks."""
         keys = {
             name: key if key in adata.obs.columns else None for name, key in vars(self).items() if name != "controls"
         }
         return Columns(**keys, controls=self.controls)
 
-    def naming_samples(self, *selections: object) -> "Columns":
+    def naming_samples(self, *selections: object) -> Columns:
         """A selection such as ``{"donor": ...}`` names the column of the samples, if no `sample_key` does."""
         keys = [key for each in selections if isinstance(each, Mapping) and len(each) == 1 for key in each]
         others = [key for key in keys if key != self.celltype_key]
@@ -65,7 +65,7 @@ class Strata:
     of_cell: np.ndarray
 
     @classmethod
-    def read(cls, adata: AnnData, columns: Columns, known: object = None) -> "Strata":
+    def read(cls, adata: AnnData, columns: Columns, known: object = None) -> Strata:
         check_anndata(adata)
         keys = [key for key in (columns.condition_key, columns.celltype_key, columns.sample_key) if key is not None]
         if len(set(keys)) < len(keys):
@@ -83,7 +83,7 @@ class Strata:
         return cls._of(cells, columns)
 
     @classmethod
-    def _of(cls, cells: pd.DataFrame, columns: Columns) -> "Strata":
+    def _of(cls, cells: pd.DataFrame, columns: Columns) -> Strata:
         groups = cells.groupby(ARM, observed=True, dropna=True)
         table = groups.size().rename("n_cells").reset_index().astype(dict.fromkeys(ARM[:4], object))
         return cls(columns, table, groups.ngroup().fillna(-1).to_numpy(np.int64))
@@ -106,11 +106,11 @@ class Strata:
             )
         return [condition for condition in conditions if condition != self.columns.control]
 
-    def renamed(self, name: str, labels: Mapping[str, str]) -> "Strata":
+    def renamed(self, name: str, labels: Mapping[str, str]) -> Strata:
         """With other labels in the column `name`."""
         return replace(self, table=self.table.assign(**{name: [labels.get(each, each) for each in self.table[name]]}))
 
-    def in_states(self, states: pd.Categorical) -> "Strata":
+    def in_states(self, states: pd.Categorical) -> Strata:
         """Split by each cell's state. Cells without one are dropped."""
         cells = self.table.astype(dict.fromkeys(ARM[:4], "category")).iloc[self.of_cell].reset_index(drop=True)
         return self._of(cells.assign(state=pd.Series(states).where(self.of_cell >= 0)), self.columns)

@@ -19,13 +19,13 @@ class Treatment:
     """0 where the data has no times."""
 
     @classmethod
-    def of(cls, label: str, dose: float = 0.0, time: float = 0.0) -> "Treatment":
+    def of(cls, label: str, dose: float = 0.0, time: float = 0.0) -> Treatment:
         """The treatment of cells with this label, in which ``+`` joins the parts of a combination."""
         names = parts_of(label)
         return cls(names, (float(dose),) * len(names), float(time))
 
     @classmethod
-    def together(cls, treatments: Iterable["Treatment"]) -> "Treatment":
+    def together(cls, treatments: Iterable[Treatment]) -> Treatment:
         """Several treatments of one time, applied at once."""
         treatments = list(treatments)
         parts = sorted(part for each in treatments for part in zip(each.names, each.doses, strict=True))
@@ -36,7 +36,7 @@ class Treatment:
         return JOIN.join(self.names)
 
     @property
-    def parts(self) -> list["Treatment"]:
+    def parts(self) -> list[Treatment]:
         """The single treatments of a combination."""
         return [Treatment((name,), (dose,), self.time) for name, dose in zip(self.names, self.doses, strict=True)]
 

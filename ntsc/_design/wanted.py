@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from numbers import Real
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ from ntsc._design.treatment import JOIN, Treatment, parts_of
 from ntsc._errors import listed, unknown
 from ntsc._settings import warn
 
-Doses: TypeAlias = float | Mapping[str, float] | None
+type Doses = float | Mapping[str, float] | None
 
 
 def choose_labels(

@@ -19,7 +19,7 @@ class Span:
     """Sorted."""
 
     @classmethod
-    def of(cls, measured: Iterable[Treatment]) -> "Span":
+    def of(cls, measured: Iterable[Treatment]) -> Span:
         parts = [(*part, each.time) for each in measured for part in zip(each.names, each.doses, strict=True)]
         table = pd.DataFrame(parts, columns=["name", "dose", "time"])
         doses = table["dose"].where(table["dose"] > 0).groupby(table["name"]).agg(["min", "max"])

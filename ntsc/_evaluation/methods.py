@@ -1,14 +1,14 @@
 """The methods that evaluation knows by name."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from ntsc._errors import check_choice
 from ntsc._model.ntnet import NTNet
 from ntsc.baselines import BASELINES, SCREEN_BASELINES
 
-Function: TypeAlias = Callable[..., Any]
-Methods: TypeAlias = str | Function | Iterable[str | Function] | Mapping[str, str | Function]
+type Function = Callable[..., Any]
+type Methods = str | Function | Iterable[str | Function] | Mapping[str, str | Function]
 
 CEILING = "noise_ceiling"
 

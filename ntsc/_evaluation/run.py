@@ -28,7 +28,7 @@ def scores_cells(hold_out: str, rows: str) -> bool:
 
 
 def check_hold_out(hold_out: str, columns: Columns, features: object) -> None:
-    check_choice("hold_out", hold_out, get_args(HoldOut))
+    check_choice("hold_out", hold_out, get_args(HoldOut.__value__))
     if hold_out in ("sample", "dose", "time") and getattr(columns, f"{hold_out}_key") is None:
         raise ValueError(f"hold_out={hold_out!r} needs the column of the {hold_out}s, as {hold_out}_key=.")
     if hold_out == "treatment" and features is None:

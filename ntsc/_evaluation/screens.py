@@ -172,10 +172,11 @@ def _scores(
     apart = np.full(len(entries), np.nan)
     for own in entries.groupby(["population", "sample"]).indices.values():
         apart[own] = discrimination_by_row(change[own], observed[own])
+    pairs = list(zip(change, observed, strict=True))
     values = {
-        "response_error": list(map(error_ratio, change, observed, noise)),
-        "change_error": list(map(error_ratio, change, observed, np.zeros((len(change), 1)))),
-        "change_correlation": list(map(pearson, change, observed)),
+        "response_error": [error_ratio(*pair, own) for pair, own in zip(pairs, noise, strict=True)],
+        "change_error": [error_ratio(*pair, np.zeros(1)) for pair in pairs],
+        "change_correlation": [pearson(*pair) for pair in pairs],
         "discrimination": apart,
     }
     labels = entries[["population", "sample", "dose", "time"]].assign(treatment=entries["condition"])

@@ -86,7 +86,8 @@ def reread(inputs: Inputs, used: np.ndarray, arms: np.ndarray, *, keep_cells: bo
     design = keeping(inputs.design, np.flatnonzero((arm >= 0) & (used | ~arms[arm])))
     caps = design.arms["n_cells"].to_numpy() * keep_cells
     again = summarise(inputs.reader, design, arms, caps, np.zeros_like(arms))
-    return replace(inputs, design=design, summaries=list(map(_with_gaps, again, inputs.summaries)))
+    summaries = [_with_gaps(*each) for each in zip(again, inputs.summaries, strict=True)]
+    return replace(inputs, design=design, summaries=summaries)
 
 
 def _with_gaps(summary: Summary, earlier: Summary) -> Summary:

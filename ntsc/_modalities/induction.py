@@ -61,7 +61,7 @@ class Induction:
     library: float
 
     @classmethod
-    def solve(cls, goal: Goal, depth: np.ndarray, library: float, tuning: DrawingTuning) -> "Induction":
+    def solve(cls, goal: Goal, depth: np.ndarray, library: float, tuning: DrawingTuning) -> Induction:
         """Find by Newton's method the strengths that give each gene its mean, and the bursts that give its variance."""
         cells = goal.sample
         unit = max(float(np.median(cells.unit)), TINY)
@@ -114,7 +114,7 @@ class Induction:
         return step
 
     @classmethod
-    def joined(cls, parts: Sequence["Induction"], sizes: np.ndarray) -> "Induction":
+    def joined(cls, parts: Sequence[Induction], sizes: np.ndarray) -> Induction:
         """For runs of `sizes` cells: all the genes of `parts`, with a row of each parameter for every cell."""
         genes, first, column = np.unique(
             np.concatenate([part.genes for part in parts]), return_index=True, return_inverse=True
@@ -142,7 +142,7 @@ class Induction:
         matrix = sp.csr_matrix((edited.data, self.genes[edited.indices], edited.indptr), shape=cells.x.shape)
         return matrix, gained * molecules.worth
 
-    def lessened(self, gains: np.ndarray, by: float) -> "Induction":
+    def lessened(self, gains: np.ndarray, by: float) -> Induction:
         """Take `by` off the sum of the genes' `gains`, mostly from the largest, whose logarithms that changes least."""
         weights = gains / gains.max()
         cut = 0.0

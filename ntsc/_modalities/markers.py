@@ -26,7 +26,7 @@ class Markers(Modality):
     """For scaled genes: the value that stands for no molecule, through which depth still shows."""
 
     @classmethod
-    def of(cls, probe: Matrix, kind: str = "continuous") -> "Markers":
+    def of(cls, probe: Matrix, kind: str = "continuous") -> Markers:
         x = to_dense(probe)
         low = np.quantile(x.min(1), MEASURING.range_quantile, method="higher")
         high = np.quantile(x.max(1), 1 - MEASURING.range_quantile, method="lower")
@@ -63,14 +63,14 @@ class Markers(Modality):
     def is_wild(self, cells: Cells) -> np.ndarray:
         return _outside(cells.x, self.fence)
 
-    def without_fence(self) -> "Markers":
+    def without_fence(self) -> Markers:
         return replace(self, fence=NO_FENCE)
 
     def depth_and_total(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
         depth, totals = super().depth_and_total(cells)
         return depth if self.undetected is None else np.log1p((cells.x > self.undetected).sum(1)), totals
 
-    def for_new_data(self, probe: Matrix, present: np.ndarray, trained: ArmStatistics, scale: str) -> "Markers":
+    def for_new_data(self, probe: Matrix, present: np.ndarray, trained: ArmStatistics, scale: str) -> Markers:
         if scale in ("counts", "binary"):
             raise off_scale(f"it is {scale!r}, and not {self.kind!r}")
         found = Markers.of(probe, self.kind)

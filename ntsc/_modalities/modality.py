@@ -48,7 +48,7 @@ class Modality(ABC):
         """The cells on the working scale, and the factor that normalised each."""
 
     @abstractmethod
-    def for_new_data(self, probe: Matrix, present: np.ndarray, trained: ArmStatistics, scale: str) -> "Modality":
+    def for_new_data(self, probe: Matrix, present: np.ndarray, trained: ArmStatistics, scale: str) -> Modality:
         """The modality that brings new data, which has the features `present`, to this one's working scale."""
 
     @property
@@ -81,14 +81,14 @@ class Modality(ABC):
         """Which cells are faults of the instrument."""
         return np.zeros(len(cells), dtype=bool)
 
-    def without_fence(self) -> "Modality":
+    def without_fence(self) -> Modality:
         return self
 
-    def counting(self, measured: np.ndarray) -> "Modality":
+    def counting(self, measured: np.ndarray) -> Modality:
         """With totals over only the features that all cells have `measured`."""
         return self
 
-    def reordered(self, order: np.ndarray) -> "Modality":
+    def reordered(self, order: np.ndarray) -> Modality:
         """For the same features in another order."""
         by_feature = {name: value[order] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
         return replace(self, **by_feature)  # type: ignore[arg-type]
@@ -131,7 +131,7 @@ class Modality(ABC):
         """The cells with only the share `kept` of each one's depth."""
         return cells
 
-    def as_samples(self, arms: ArmStatistics, other: "Modality", tuning: MeasuringTuning) -> ArmStatistics | None:
+    def as_samples(self, arms: ArmStatistics, other: Modality, tuning: MeasuringTuning) -> ArmStatistics | None:
         """Arms of cells as whole samples on the scale `other`, or None if that cannot be told."""
         return None if other.has_totals else arms
 

@@ -38,19 +38,19 @@ class Molecules(Modality):
     """The features that make up a cell's total, if not all."""
 
     @classmethod
-    def of_counts(cls, probe: Matrix) -> "Molecules":
+    def of_counts(cls, probe: Matrix) -> Molecules:
         whole = not signs.fractions_in(probe).any()
         return cls("counts", _typical_total(probe, probe.data), True, whole)._with_shares(probe)
 
     @classmethod
-    def of_logs(cls, probe: Matrix, base: float, *, normalise: bool = False) -> "Molecules":
+    def of_logs(cls, probe: Matrix, base: float, *, normalise: bool = False) -> Molecules:
         linear = signs.linear_values(probe, base)
         whole = signs.shows_molecules(probe, linear)
         plain_logarithms = whole and bool(np.allclose(linear, np.rint(linear), rtol=1e-4))
         normalises = normalise or plain_logarithms or signs.has_fixed_totals(probe, linear)
         return cls("log1p", _typical_total(probe, linear), normalises, whole, base=base)._with_shares(probe)
 
-    def _with_shares(self, probe: Matrix) -> "Molecules":
+    def _with_shares(self, probe: Matrix) -> Molecules:
         x = self.to_working(probe, np.zeros(probe.shape[0]))[0].x
         linear = signs.linear_values(x, math.e)
         sums = np.bincount(x.indices, linear, x.shape[1]) + 1e-30
@@ -132,7 +132,7 @@ class Molecules(Modality):
         lower = x.data <= per_entry(x, means * (1 + 1e-6))
         return (reduce_rows(np.add, x, x.data * lower) / np.maximum(reduce_rows(np.add, x, lower), 1)).astype("f")
 
-    def counting(self, measured: np.ndarray) -> "Molecules":
+    def counting(self, measured: np.ndarray) -> Molecules:
         if not self.normalises or self.shares is None:
             return self
         # Every other gene then keeps the level that it has in the cells that measured everything.
@@ -227,7 +227,7 @@ class Molecules(Modality):
         change = interpolate_rows(rates + log_folds, LOG_RATES, curves) - interpolate_rows(rates, LOG_RATES, curves)
         return np.maximum(change, -arms.mean)
 
-    def for_new_data(self, probe: Matrix, present: np.ndarray, trained: ArmStatistics, scale: str) -> "Molecules":
+    def for_new_data(self, probe: Matrix, present: np.ndarray, trained: ArmStatistics, scale: str) -> Molecules:
         assert self.shares is not None
         if probe.data.min(initial=0) < 0 or scale in ("continuous", "binary"):
             raise off_scale(f"it is 'continuous', and not {self.kind!r}")

@@ -64,7 +64,7 @@ class Peaks(Modality):
         x.eliminate_zeros()
         return replace(cells, x=x)
 
-    def for_new_data(self, probe: Matrix, present: np.ndarray, trained: ArmStatistics, scale: str) -> "Peaks":
+    def for_new_data(self, probe: Matrix, present: np.ndarray, trained: ArmStatistics, scale: str) -> Peaks:
         if self.contradicted_by(probe).any():
             raise off_scale("it has values other than 0 and 1")
         return self

@@ -1,7 +1,7 @@
 """Deciding what the numbers in a matrix mean, by the rule that the manual states."""
 
 import math
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from ntsc._modalities.modality import Modality
 from ntsc._modalities.molecules import Molecules
 from ntsc._modalities.peaks import Peaks
 
-ScaleName: TypeAlias = Literal["auto", "counts", "log1p", "continuous", "binary"]
+type ScaleName = Literal["auto", "counts", "log1p", "continuous", "binary"]
 
 MOSTLY_FILLED = 0.7
 """Log data that is fuller, and shows no molecules, has been imputed."""
@@ -42,7 +42,7 @@ def recognise(
     `sequenced` says that the features are known to be counted, however few they are. `normalise` says that their
     totals were shared with other features.
     """
-    check_choice("scale", scale, get_args(ScaleName))
+    check_choice("scale", scale, get_args(ScaleName.__value__))
     if scale == "continuous":
         return Markers.of(probe)
     check_one_scale(probe, name)

@@ -29,13 +29,13 @@ class ArmStatistics:
     def __len__(self) -> int:
         return len(self.size)
 
-    def __getitem__(self, arms: Any) -> "ArmStatistics":
+    def __getitem__(self, arms: Any) -> ArmStatistics:
         return ArmStatistics(**{name: table[arms] for name, table in self.arrays().items()})
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: table for name, table in vars(self).items() if table is not None}
 
-    def genes(self, kept: np.ndarray) -> "ArmStatistics":
+    def genes(self, kept: np.ndarray) -> ArmStatistics:
         by_arm = ("size", "depth", "total")
         return ArmStatistics(**{name: t if name in by_arm else t[:, kept] for name, t in self.arrays().items()})
 
@@ -44,7 +44,7 @@ class ArmStatistics:
         return self.depth.mean(1)
 
     @staticmethod
-    def join(parts: Sequence["ArmStatistics"]) -> "ArmStatistics":
+    def join(parts: Sequence[ArmStatistics]) -> ArmStatistics:
         types = {name: table.dtype for part in parts for name, table in part.arrays().items()}
 
         def filled(part: ArmStatistics, name: str) -> np.ndarray:

@@ -21,7 +21,7 @@ class Variation:
     move: np.ndarray
     """What the treatment adds to that."""
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Variation":
+    def __getitem__(self, rows: slice | np.ndarray) -> Variation:
         return Variation(self.position[rows], self.move[rows])
 
 

@@ -27,13 +27,13 @@ class CountedValues:
     worth: np.ndarray
 
     @classmethod
-    def of(cls, values: np.ndarray, unit: np.ndarray) -> "CountedValues":
+    def of(cls, values: np.ndarray, unit: np.ndarray) -> CountedValues:
         """A fractional count is shared out over the nearest whole number of molecules, at least one."""
         linear = expm1(values)
         count = np.rint(linear / np.maximum(unit, TINY)).clip(min=values > 0)
         return cls(count, np.where(count > 0, linear / count.clip(min=1), unit))
 
-    def __getitem__(self, index: np.ndarray) -> "CountedValues":
+    def __getitem__(self, index: np.ndarray) -> CountedValues:
         return CountedValues(self.count[index], self.worth[index])
 
     def changed_by(self, molecules: np.ndarray | float, library: float) -> np.ndarray:
@@ -59,7 +59,7 @@ class Resampling:
     @classmethod
     def solve(
         cls, goal: Goal, depth: np.ndarray, library: float, left_out: np.ndarray, tuning: DrawingTuning
-    ) -> "Resampling":
+    ) -> Resampling:
         """Find by bisection the strengths at which the sample's very draws change each mean as much as is wanted."""
         cells = goal.sample
         x = cells.x
@@ -110,7 +110,7 @@ class Resampling:
         return replace(step, rate=_rate(guess * np.exp(log_factor), rises)[None])
 
     @classmethod
-    def joined(cls, parts: Sequence["Resampling"], sizes: np.ndarray) -> "Resampling":
+    def joined(cls, parts: Sequence[Resampling], sizes: np.ndarray) -> Resampling:
         """For runs of `sizes` cells."""
         rate = np.concatenate([part.rate for part in parts])
         proposals = np.concatenate([part.proposals for part in parts])

@@ -26,7 +26,7 @@ class PartEdits:
     unmeasured: dict[int, np.ndarray]
 
     @classmethod
-    def of(cls, inputs: Inputs, part: int, forecasts: list[Forecast]) -> "PartEdits":
+    def of(cls, inputs: Inputs, part: int, forecasts: list[Forecast]) -> PartEdits:
         drawings = list({id(each.drawing): each.drawing for each in forecasts}.values())
         drawing_of_arm = np.full(len(inputs.design.arms), -1)
         for each in forecasts:

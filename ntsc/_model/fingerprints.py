@@ -27,7 +27,7 @@ class Fingerprints:
     """Sorted, so that nothing links the bands of one cell."""
 
     @classmethod
-    def of(cls, cells: Cells, variance: np.ndarray, modality: Modality) -> "Fingerprints":
+    def of(cls, cells: Cells, variance: np.ndarray, modality: Modality) -> Fingerprints:
         """Group the most variable genes into bands that two different cells will not share by chance."""
         candidates = np.argsort(-variance, kind="stable")[:MOST_GENES]
         values = modality.content(cells[:: max(1, len(cells) // 256)].genes(candidates))
@@ -40,7 +40,7 @@ class Fingerprints:
         hashes = _hashes(cells, bands, modality)
         return cls(bands, np.unique(hashes[hashes != 0]))
 
-    def genes(self, present: np.ndarray) -> "Fingerprints":
+    def genes(self, present: np.ndarray) -> Fingerprints:
         return Fingerprints(self.bands[present], self.hashes)
 
     def recognises(self, cells: Cells, modality: Modality) -> bool:

@@ -37,7 +37,7 @@ class FittedPart:
     drawing: Drawing
     fingerprints: Fingerprints | None = None
 
-    def genes(self, present: np.ndarray) -> "FittedPart":
+    def genes(self, present: np.ndarray) -> FittedPart:
         """For data that has only the modelled genes `present`."""
         if present.all():
             return self

@@ -1,52 +1,43 @@
 """The public model."""
 
-from __future__ import annotations
-
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from anndata import AnnData
 
-from ntsc._cells import stack
+from ntsc._cells import Matrix, stack
+from ntsc._design.arms import Selection
 from ntsc._design.labels import as_labels, check_anndata, name_keys
 from ntsc._design.strata import Columns
 from ntsc._design.treatment import Treatment
-from ntsc._design.wanted import choose_labels, choose_treatment
+from ntsc._design.wanted import Doses, choose_labels, choose_treatment
 from ntsc._device import resolve_device
 from ntsc._docs import documented
 from ntsc._effects.measure import measure
 from ntsc._effects.synergy import synergy
 from ntsc._errors import listed
+from ntsc._files import PathLike
+from ntsc._modalities.recognising import ScaleName
 from ntsc._model import storage
 from ntsc._model.fitted import Fitted, Setup
 from ntsc._model.matching import line_up
 from ntsc._model.prediction import PredictionRun
 from ntsc._model.question import Request
 from ntsc._model.training import fit_model
-from ntsc._network.options import Options
+from ntsc._network.drawing import Drawing
+from ntsc._network.options import Method, Options, Seed
+from ntsc._reading.features import FeatureSet
 from ntsc._reading.multimodal import as_anndata
 from ntsc._reading.reader import MatrixChoice, finite_cells
+from ntsc._reading.row_kinds import RowKind
 from ntsc._threads import threads_for_blocks
 from ntsc._tuning.method import Tuning
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    import torch
-
-    from ntsc._cells import Matrix
-    from ntsc._design.arms import Selection
-    from ntsc._design.wanted import Doses
-    from ntsc._files import PathLike
-    from ntsc._modalities.recognising import ScaleName
-    from ntsc._network.drawing import Drawing
-    from ntsc._network.options import Method, Seed
-    from ntsc._reading.features import FeatureSet
-    from ntsc._reading.row_kinds import RowKind
-    from ntsc.baselines import Fold
+from ntsc.baselines import Fold
 
 FOR_NEW_DATA = {
     "celltype_key": "The column with the populations. By default that of training; without it, cells need no labels.",

@@ -1,7 +1,5 @@
 """One query's response and verdict, from the forecasts of its arms."""
 
-from typing import TypeAlias
-
 import numpy as np
 import pandas as pd
 
@@ -12,9 +10,9 @@ from ntsc._reading.features import FeatureSet
 from ntsc._tuning.measuring import MEASURING
 from ntsc._tuning.transfer import TransferTuning
 
-Table: TypeAlias = dict[str, np.ndarray]
+type Table = dict[str, np.ndarray]
 """Columns by name. Data frames would cost more than the arithmetic where there are hundreds of queries."""
-Place: TypeAlias = tuple[Forecast, int]
+type Place = tuple[Forecast, int]
 """A forecast, and an arm's row in it."""
 
 

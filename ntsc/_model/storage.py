@@ -80,7 +80,7 @@ def is_model(path: Path) -> bool:
     try:
         with safe_open(path, framework="numpy") as file:
             return (file.metadata() or {}).get("format") == FORMAT
-    except (SafetensorError, OSError):
+    except SafetensorError, OSError:
         return False
 
 

@@ -1,7 +1,5 @@
 """The tables that explain a prediction."""
 
-from __future__ import annotations
-
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 

@@ -27,7 +27,7 @@ class Autoencoder:
     biases: Sequence[Tensor]
 
     @classmethod
-    def initial(cls, widths: Sequence[int], generator: torch.Generator, device: torch.device) -> "Autoencoder":
+    def initial(cls, widths: Sequence[int], generator: torch.Generator, device: torch.device) -> Autoencoder:
         """An untrained network, whose `widths` run from the input to the bottleneck."""
         tables = [
             (2 * torch.rand((fan_in + 1) * fan_out, **on_cpu(generator)) - 1) / math.sqrt(fan_in)
@@ -36,7 +36,7 @@ class Autoencoder:
         return cls.from_flat(widths, torch.cat(tables).to(device))
 
     @classmethod
-    def from_flat(cls, widths: Sequence[int], flat: Tensor) -> "Autoencoder":
+    def from_flat(cls, widths: Sequence[int], flat: Tensor) -> Autoencoder:
         """Undo `flat`."""
         shapes = _shapes(widths)
         parts = flat.split([(fan_in + 1) * fan_out for fan_in, fan_out in shapes])
@@ -55,7 +55,7 @@ class Autoencoder:
     def widths(self) -> list[int]:
         return [len(weight) for weight in self.weights[: self.depth + 1]]
 
-    def inputs(self, kept: Tensor) -> "Autoencoder":
+    def inputs(self, kept: Tensor) -> Autoencoder:
         """The same network without some inputs, which is as if they were always zero."""
         weights = [self.weights[0][kept], *self.weights[1:-1], self.weights[-1][:, kept]]
         return Autoencoder(weights, [*self.biases[:-1], self.biases[-1][kept]])

@@ -23,11 +23,11 @@ class Grouping:
     group_of_cluster: np.ndarray
 
     @classmethod
-    def single(cls, scores: np.ndarray) -> "Grouping":
+    def single(cls, scores: np.ndarray) -> Grouping:
         return cls(scores.mean(0, keepdims=True), np.zeros(1, dtype=np.intp))
 
     @classmethod
-    def fit(cls, scores: np.ndarray, tuning: StateTuning) -> "Grouping":
+    def fit(cls, scores: np.ndarray, tuning: StateTuning) -> Grouping:
         if len(scores) < 2 * tuning.least_cells:
             return cls.single(scores)
         scores = scores[: tuning.most_cells]
@@ -54,14 +54,14 @@ class NearestState:
     states: np.ndarray
 
     @classmethod
-    def to(cls, arms: np.ndarray, parts: Parts, tuning: DrawingTuning) -> "NearestState":
+    def to(cls, arms: np.ndarray, parts: Parts, tuning: DrawingTuning) -> NearestState:
         rows = np.flatnonzero(np.isin(parts.arm, arms))
         limits = tuning.unfamiliar_cell * parts.reach[rows]
         # Files of format 1 have no covariances.
         spread = np.maximum(np.trace(parts.covariance[rows], axis1=1, axis2=2), parts.reach[rows] / 4)
         return cls(parts.centre[rows], limits, tuning.unfamiliar_group * spread, parts.state[rows])
 
-    def of_group(self, cells: Cells, mean: np.ndarray, network: Network) -> "NearestState":
+    def of_group(self, cells: Cells, mean: np.ndarray, network: Network) -> NearestState:
         """Rule out the states that the `mean` of `cells` is far from, within the components or outside them."""
         x = cells.x
         deviation = (mean - network.centre.cpu().numpy()).astype(np.float64)

@@ -37,7 +37,7 @@ class Pairs:
     @classmethod
     def of(
         cls, request: EditRequest, parts: Parts, centres: Callable[[np.ndarray], np.ndarray], tuning: DrawingTuning
-    ) -> "Pairs":
+    ) -> Pairs:
         """`centres` gives the mean scores of whole arms, whose proportions a subsample would show only roughly."""
         described = np.isin(request.before, parts.arm) & np.isin(request.after, parts.arm) & (request.weights > 0)
         heaviest = np.argsort(-request.weights * described, kind="stable")[: min(tuning.most_sources, described.sum())]

@@ -29,7 +29,7 @@ class Moves:
         pairs: Pairs,
         weights: np.ndarray,
         tuning: DrawingTuning,
-    ) -> tuple["Moves", Variation]:
+    ) -> tuple[Moves, Variation]:
         scattering = Scattering.of(scores, pairs, weights, tuning)
         scattered = scattering(scores, keys)
         codes = network.encode(scattered)

@@ -32,7 +32,7 @@ class Network:
     loss: np.ndarray
 
     @classmethod
-    def fit(cls, x: Matrix, active: np.ndarray, options: Options, device: torch.device, *, anneal: bool) -> "Network":
+    def fit(cls, x: Matrix, active: np.ndarray, options: Options, device: torch.device, *, anneal: bool) -> Network:
         generator = torch.Generator().manual_seed(options.seed)
         centre = torch.as_tensor(column_means(x), device=device)
         columns = torch.as_tensor(np.flatnonzero(active), device=device)
@@ -52,7 +52,7 @@ class Network:
         return cls(active, centre, axes, spread, autoencoder, loss)
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray], device: torch.device) -> "Network":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], device: torch.device) -> Network:
         centre = torch.tensor(arrays["centre"], device=device)
         axes = torch.tensor(arrays["axes"], device=device) if "axes" in arrays else None
         active = arrays["active"]
@@ -74,7 +74,7 @@ class Network:
         }
         return arrays if self.axes is None else arrays | {"axes": self.loadings[self.active]}
 
-    def features(self, kept: np.ndarray) -> "Network":
+    def features(self, kept: np.ndarray) -> Network:
         """The network for data that has only the features `kept`. The others count as being at their mean."""
         rows = torch.as_tensor(kept, device=self.centre.device)
         active = self.active[kept]

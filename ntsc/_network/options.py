@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
 from ntsc._errors import check_choice, check_integer
 
-Method: TypeAlias = Literal["contextual", "paper"]
-Seed: TypeAlias = int | np.random.Generator | None
+type Method = Literal["contextual", "paper"]
+type Seed = int | np.random.Generator | None
 
 DEFAULTS: dict[str, dict[str, Any]] = {
     "contextual": {
@@ -54,7 +54,7 @@ class Options:
     noise: float
 
     @classmethod
-    def resolve(cls, method: str, rng: Seed, hidden: tuple[int, ...] | None, **given: float | None) -> "Options":
+    def resolve(cls, method: str, rng: Seed, hidden: tuple[int, ...] | None, **given: float | None) -> Options:
         """Check the settings, and fill in the method's own where they are None."""
         check_choice("method", method, DEFAULTS)
         values = dict(DEFAULTS[method])

@@ -42,7 +42,7 @@ class Parts:
         editing: Editing,
         levels: np.ndarray,
         least_cells: int,
-    ) -> "Parts":
+    ) -> Parts:
         count = state.max(initial=0) + 1
         arm = np.repeat(np.arange(len(training.control_of)), np.diff(training.starts))
         label = arm * count + state
@@ -66,7 +66,7 @@ class Parts:
         return parts
 
     @classmethod
-    def empty(cls, count: int, width: int, neurons: tuple[int, ...], profile: tuple[int, ...]) -> "Parts":
+    def empty(cls, count: int, width: int, neurons: tuple[int, ...], profile: tuple[int, ...]) -> Parts:
         shapes = [(), (width,), (width, width), (), neurons, profile]
         tables = [np.zeros((count, *shape), dtype=np.float32) for shape in shapes]
         return cls(np.zeros(count, dtype=np.int32), np.zeros(count, dtype=np.int32), *tables)
@@ -74,7 +74,7 @@ class Parts:
     def arrays(self) -> dict[str, np.ndarray]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def __getitem__(self, rows: np.ndarray) -> "Parts":
+    def __getitem__(self, rows: np.ndarray) -> Parts:
         return Parts(**{name: table[rows] for name, table in self.arrays().items()})
 
     def of_arm(self, arm: int) -> np.ndarray:

@@ -25,7 +25,7 @@ class Scattering:
     """Scores by draws: the directions in which cells respond to different degrees, whatever their state."""
 
     @classmethod
-    def of(cls, scores: np.ndarray, pairs: Pairs, weights: np.ndarray, tuning: DrawingTuning) -> "Scattering":
+    def of(cls, scores: np.ndarray, pairs: Pairs, weights: np.ndarray, tuning: DrawingTuning) -> Scattering:
         shift = weights @ pairs.shift
         total = max(weights.sum(), TINY)
         before = np.tensordot(weights / total, pairs.before.covariance.astype(np.float64), 1)

@@ -30,7 +30,7 @@ class Mixture:
     """Of each cluster. Clusters that no gap divides have the same one."""
 
     @classmethod
-    def fit(cls, cells: Tensor, generator: torch.Generator, tuning: StateTuning = DEFAULT) -> "Mixture":
+    def fit(cls, cells: Tensor, generator: torch.Generator, tuning: StateTuning = DEFAULT) -> Mixture:
         count = min(max(len(cells) // tuning.cells_per_cluster, 2), tuning.most_clusters)
         floor = 1e-4 * cells.var(0, correction=0).mean() + 1e-12
         centres = _spread_seeds(cells, count, generator)
@@ -45,7 +45,7 @@ class Mixture:
         return cls.of(cells, members, centres, merge_clusters(cells.cpu().numpy(), cluster, count, tuning))
 
     @classmethod
-    def of(cls, cells: Tensor, members: Tensor, fallback: Tensor, state: np.ndarray) -> "Mixture":
+    def of(cls, cells: Tensor, members: Tensor, fallback: Tensor, state: np.ndarray) -> Mixture:
         """From cells by clusters. An empty cluster stays at its row of `fallback`."""
         sizes = members.sum(0) + 1e-3
         centres = (members.T @ cells + 1e-3 * fallback) / sizes[:, None]
@@ -88,12 +88,12 @@ class Displacement:
     shifts: Tensor
 
     @classmethod
-    def none(cls, controls: Mixture) -> "Displacement":
+    def none(cls, controls: Mixture) -> Displacement:
         """For cells that have not moved."""
         return cls._of(controls.centres, controls.shares, controls.covariance, 0 * controls.centres)
 
     @classmethod
-    def fit(cls, controls: Mixture, cells: Tensor, tuning: StateTuning = DEFAULT) -> "Displacement":
+    def fit(cls, controls: Mixture, cells: Tensor, tuning: StateTuning = DEFAULT) -> Displacement:
         """Follow the clusters to the treated `cells`, by expectation-maximisation.
 
         They may have changed in size, so that a change of composition is not taken for a movement. But those of one
@@ -116,7 +116,7 @@ class Displacement:
         return cls._of(centres, shares, covariance, shifts)
 
     @classmethod
-    def _of(cls, centres: Tensor, shares: Tensor, covariance: Tensor, shifts: Tensor) -> "Displacement":
+    def _of(cls, centres: Tensor, shares: Tensor, covariance: Tensor, shifts: Tensor) -> Displacement:
         slopes = torch.linalg.solve_ex(covariance, centres.T).result
         return cls(slopes, shares.log() - (centres.T * slopes).sum(0) / 2, shifts)
 

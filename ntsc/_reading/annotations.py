@@ -1,4 +1,4 @@
-"""Putting `obs` and `var` in a form that every version of anndata writes to both kinds of file."""
+"""Putting `obs` and `var` in a form that anndata writes to both kinds of file."""
 
 from io import BytesIO
 from typing import Any
@@ -45,7 +45,7 @@ def check_annotations(adata: AnnData, *, is_zarr: bool) -> None:
 
 def _writable_column(column: pd.Series) -> Any:
     if column.dtype == object:
-        column = column.convert_dtypes(convert_string=False)
+        column = column.convert_dtypes()
     if pd.api.types.is_float_dtype(column):
         return column.to_numpy(getattr(column.dtype, "numpy_dtype", column.dtype), na_value=np.nan)
     if column.dtype.kind in "biuc":

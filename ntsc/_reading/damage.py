@@ -33,7 +33,7 @@ def decoding(where: str, only_in: tuple[str, ...] = ()) -> Iterator[None]:
     """
     try:
         yield
-    except (MemoryError, PermissionError, DamageError):
+    except MemoryError, PermissionError, DamageError:
         raise
     except Exception as error:
         files = [Path(frame.f_code.co_filename) for frame, _ in walk_tb(error.__traceback__)]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,6 @@ from ntsc._reading.damage import decoding
 from ntsc._reading.rows import DaskRows, MemoryRows, RowReader, matrix_name, row_reader
 from ntsc._settings import progress
 from ntsc._threads import side_by_side, threads_for_blocks, workers
-
-T = TypeVar("T")
 
 BLOCK_ENTRIES = 2**21
 """Stored values in one block, roughly."""
@@ -50,7 +48,7 @@ class BlockMatrix:
         """The annotations of this matrix's columns, in memory."""
         return in_memory(self._var)
 
-    def map(
+    def map[T](
         self, task: Callable[..., T], rows: np.ndarray, *extras: np.ndarray, dense: bool, description: str
     ) -> Iterator[T]:
         """Yield ``task(block, *extras of its rows)`` for the sorted `rows`. `dense` says that the task fills blocks."""
@@ -66,7 +64,7 @@ class BlockMatrix:
         return iter(progress(results, description, len(cuts)))
 
 
-def _map_on_workers(
+def _map_on_workers[T](
     task: Callable[..., T], lazy: DaskRows, rows: np.ndarray, extras: Any, size: int, description: str
 ) -> Iterator[T]:
     import dask
@@ -100,11 +98,11 @@ def _cuts(count: int, size: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
-def _run_chunk(task: Callable[..., T], chunk: Any, where: str, rows: np.ndarray, extras: Any, size: int) -> list[T]:
+def _run_chunk[T](task: Callable[..., T], chunk: Any, where: str, rows: np.ndarray, extras: Any, size: int) -> list[T]:
     reader = MemoryRows(chunk, where)
     with threads_for_blocks():
         return [_run(task, reader, rows, extras, cut) for cut in _cuts(len(rows), size)]
 
 
-def _run(task: Callable[..., T], reader: RowReader, rows: np.ndarray, extras: Any, cut: slice) -> T:
+def _run[T](task: Callable[..., T], reader: RowReader, rows: np.ndarray, extras: Any, cut: slice) -> T:
     return task(reader.read(rows[cut]), *(extra[cut] for extra in extras))

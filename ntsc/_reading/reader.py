@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 from anndata import AnnData
@@ -21,8 +20,6 @@ from ntsc._reading.features import (
     without_barcodes,
 )
 from ntsc._reading.matrix import BlockMatrix
-
-T = TypeVar("T")
 
 PROBE_CELLS = 256
 
@@ -127,7 +124,7 @@ class MatrixSource:
     rows: str = "cells"
 
     @classmethod
-    def of(cls, adata: AnnData, choice: MatrixChoice) -> "MatrixSource":
+    def of(cls, adata: AnnData, choice: MatrixChoice) -> MatrixSource:
         matrix = BlockMatrix(adata, choice.layer, choice.use_raw)
         return cls(matrix, gene_names(matrix.var), _recogniser(adata, matrix, choice), choice.rows)
 
@@ -136,7 +133,7 @@ class MatrixSource:
         return Reader(self.matrix, self.genes, self.recognise(read_probe(self.matrix, probe_rows, keys)), keys)
 
 
-def with_settled_scale(
+def with_settled_scale[T](
     work: Callable[[list[FeatureSet]], T], recognise: Callable[[Matrix], list[FeatureSet]], probe: Matrix, name: str
 ) -> T:
     """Do `work` on the scale that `probe` shows. If cells contradict it, decide again with them included."""

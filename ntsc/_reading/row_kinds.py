@@ -1,6 +1,6 @@
 """Refusing rows that plainly are not what the user says."""
 
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from ntsc._design.strata import Strata
 from ntsc._errors import check_choice
 from ntsc._reading.reader import MatrixSource, read_probe
 
-RowKind: TypeAlias = Literal["cells", "samples", "changes"]
+type RowKind = Literal["cells", "samples", "changes"]
 
 MOST_REPEATS = 50
 """No experiment repeats a typical sample this often."""
@@ -18,7 +18,7 @@ FEWEST_FALLS = 0.02
 
 
 def check_rows(strata: Strata, source: MatrixSource, keys: np.ndarray) -> None:
-    check_choice("rows", source.rows, get_args(RowKind))
+    check_choice("rows", source.rows, get_args(RowKind.__value__))
     sizes = strata.table["n_cells"][~strata.is_control]
     if sizes.empty:
         return

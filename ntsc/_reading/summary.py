@@ -38,7 +38,7 @@ class Summary:
     def of(self, arms: np.ndarray) -> ArmStatistics:
         return self.statistics if np.array_equal(arms, self.arms) else self.statistics[np.searchsorted(self.arms, arms)]
 
-    def capped(self, caps: np.ndarray) -> "Summary":
+    def capped(self, caps: np.ndarray) -> Summary:
         """With at most `caps` sampled cells of each arm of the design."""
         cells, counts = self.sample(self.arms, caps[self.arms])
         return replace(self, cells=cells, order=np.arange(len(cells)), starts=np.append(0, np.cumsum(counts)))

@@ -35,7 +35,7 @@ def check_output(path: PathLike, adata: AnnData, *, overwrite: bool) -> None:
 
 
 @contextmanager
-def block_writer(path: PathLike, shape: tuple[int, int], *, overwrite: bool) -> Iterator["BlockWriter"]:
+def block_writer(path: PathLike, shape: tuple[int, int], *, overwrite: bool) -> Iterator[BlockWriter]:
     """Write a store that appears at `path` only once it is complete."""
     is_zarr = _names_zarr(path)
     create = _new_zarr if is_zarr else _new_hdf5

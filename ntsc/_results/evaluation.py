@@ -40,7 +40,7 @@ class Evaluation:
     scores: pd.DataFrame
 
     @classmethod
-    def read(cls, adata: AnnData, key: str) -> "Evaluation":
+    def read(cls, adata: AnnData, key: str) -> Evaluation:
         entry = stored(adata, key, "evaluate")
         params = entry["params"]
         if params["format_version"] == 1:

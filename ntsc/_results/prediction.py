@@ -60,7 +60,7 @@ class Prediction:
     modalities: pd.DataFrame
 
     @classmethod
-    def read(cls, adata: AnnData, key: str) -> "Prediction":
+    def read(cls, adata: AnnData, key: str) -> Prediction:
         entry = stored(adata, key)
         if entry["params"]["format_version"] == 1:
             entry = _from_format1(entry)

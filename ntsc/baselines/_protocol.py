@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class Fold:
     """The torch device to work on."""
 
 
-Predictor: TypeAlias = Callable[[Fold], Any]
+type Predictor = Callable[[Fold], Any]
 """Takes a `Fold`, and returns a matrix with the predicted treated profile of each row of ``fold.x[fold.query]``."""
 
 

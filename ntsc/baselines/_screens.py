@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -52,7 +52,7 @@ class MeasuredGrid:
         return products
 
 
-Rule: TypeAlias = Callable[[MeasuredGrid, Hashable, list[Treatment]], list[np.ndarray]]
+type Rule = Callable[[MeasuredGrid, Hashable, list[Treatment]], list[np.ndarray]]
 
 
 def complete(rule: Rule, known: pd.DataFrame, wanted: pd.Index) -> pd.DataFrame:

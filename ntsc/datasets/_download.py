@@ -4,12 +4,10 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ntsc._files import atomic
 from ntsc._settings import logger, settings
-
-T = TypeVar("T")
 
 TIMEOUT_SECONDS = 30
 
@@ -30,7 +28,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("NTSC_CACHE") or pooch.os_cache("ntsc")).expanduser()
 
 
-def fetch(mirrors: Sequence[Mirror], read: Callable[[Path], T], loader: str) -> T:
+def fetch[T](mirrors: Sequence[Mirror], read: Callable[[Path], T], loader: str) -> T:
     """Return what `read` makes of the file. A download enters the cache only once `read` has accepted it."""
     folder = cache_folder()
     for mirror in mirrors:
@@ -74,7 +72,7 @@ def _require_a_file(response: Any, **_: Any) -> None:
         raise ValueError(f"the server answered with status {response.status_code}")
 
 
-def _verified(path: Path, mirror: Mirror, read: Callable[[Path], T]) -> T:
+def _verified[T](path: Path, mirror: Mirror, read: Callable[[Path], T]) -> T:
     import pooch
 
     if mirror.sha256 and pooch.file_hash(str(path)) != mirror.sha256:

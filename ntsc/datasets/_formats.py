@@ -30,7 +30,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     """Turn the many ways in which a library fails on a bad file into one ValueError that names the file."""
     try:
         yield
-    except (ImportError, MemoryError, PermissionError):
+    except ImportError, MemoryError, PermissionError:
         raise
     except Exception as error:
         raise ValueError(f"'{path.name}' is cut off, damaged or not {kind} ({error}).") from error

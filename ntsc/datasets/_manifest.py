@@ -37,7 +37,7 @@ class Manifest:
     libraries: list[dict[str, str]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, name: str) -> "Manifest":
+    def of(cls, name: str) -> Manifest:
         return cls(name, **tomllib.loads((FOLDER / f"{name}.toml").read_text(encoding="utf-8")))
 
     def mirrors(self, download: str = "data", **fields: str) -> list[Mirror]:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 
@@ -15,8 +15,8 @@ from ntsc._errors import listed
 from ntsc._files import PathLike
 from ntsc.datasets._formats import existing, reading
 
-Rows: TypeAlias = list[list[str]]
-HeaderFinder: TypeAlias = Callable[[Rows], int]
+type Rows = list[list[str]]
+type HeaderFinder = Callable[[Rows], int]
 
 HEAD_ROWS = 200
 """The separator and the header are told from this many rows."""

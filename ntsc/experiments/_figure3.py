@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from matplotlib.figure import Figure
 
 from ntsc._cells import to_dense
 from ntsc._docs import documented
@@ -16,9 +16,6 @@ from ntsc._model.ntnet import NTNet
 from ntsc._network.options import Method
 from ntsc._settings import progress
 from ntsc.experiments._runs import SHARED_PARAMETERS, ResultFolder, Seeds, method_list, seed_list
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _METHODS: dict[str, Method] = {"ntnet_paper": "paper", "ntnet": "contextual"}
 _HIDDEN = (400, 200, 2)
@@ -70,7 +67,7 @@ def figure3(
     return pd.concat(runs, ignore_index=True)
 
 
-def plot_figure3(points: pd.DataFrame) -> "Figure":
+def plot_figure3(points: pd.DataFrame) -> Figure:
     """Draw the first run in a result of `figure3`: the data, each neuron's activations, and the transformed source.
 
     Parameters

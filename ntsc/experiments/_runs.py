@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,8 +23,8 @@ from ntsc.baselines import Fold, Predictor, Rival
 from ntsc.experiments._tasks import Task
 from ntsc.metrics import Comparison, mmd
 
-Seeds: TypeAlias = int | Iterable[int]
-Scores: TypeAlias = dict[str, float]
+type Seeds = int | Iterable[int]
+type Scores = dict[str, float]
 
 SHARED_PARAMETERS = {
     "methods": "Names, as in :func:`ntsc.tl.evaluate`.",

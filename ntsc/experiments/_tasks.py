@@ -44,7 +44,7 @@ class Split:
     """The controls' label in ``obs["condition"]``."""
 
     @classmethod
-    def of(cls, adata: AnnData) -> "Split":
+    def of(cls, adata: AnnData) -> Split:
         """Read the split that a loader of `ntsc.datasets` has recorded.
 
         Parameters

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,7 +10,7 @@ import torch
 
 from ntsc._cells import moments, to_dense
 
-Matrix: TypeAlias = np.ndarray | sp.spmatrix | sp.sparray | torch.Tensor
+type Matrix = np.ndarray | sp.spmatrix | sp.sparray | torch.Tensor
 
 BLOCK_VALUES = 2**22
 # Relative size under which a difference of float64 sums is rounding.
@@ -38,14 +38,14 @@ class CellMatrix:
             return iter([self.matrix])
         return (self.matrix[rows] for rows in row_slices(self.n_cells, step))
 
-    def genes(self, columns: np.ndarray) -> "CellMatrix":
+    def genes(self, columns: np.ndarray) -> CellMatrix:
         """A few columns, dense."""
         return CellMatrix(to_dense(self.matrix[:, columns]))
 
-    def project(self, axes: np.ndarray) -> "CellMatrix":
+    def project(self, axes: np.ndarray) -> CellMatrix:
         return CellMatrix(np.concatenate([block @ axes for block in self.blocks()]))
 
-    def subset(self, most: int) -> "CellMatrix":
+    def subset(self, most: int) -> CellMatrix:
         """At most `most` cells, evenly spaced in an order that their values alone decide."""
         if self.n_cells <= most:
             return self

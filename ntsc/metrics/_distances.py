@@ -26,7 +26,7 @@ class _Strip(NamedTuple):
     rare: sp.csr_array | None
     norms: torch.Tensor
 
-    def cells(self, rows: slice) -> "_Strip":
+    def cells(self, rows: slice) -> _Strip:
         return _Strip(self.common[rows], None if self.rare is None else self.rare[rows], self.norms[rows])
 
 

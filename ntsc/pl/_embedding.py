@@ -109,7 +109,7 @@ def _embed(x: Any, basis: str, seed: int) -> tuple[np.ndarray, list[str]]:
     import scanpy as sc
 
     cells = AnnData(left * lengths)
-    sc.pp.neighbors(cells, n_neighbors=min(UMAP_NEIGHBOURS, len(left) - 1), random_state=seed)
-    sc.tl.umap(cells, random_state=seed)
+    sc.pp.neighbors(cells, n_neighbors=min(UMAP_NEIGHBOURS, len(left) - 1), rng=seed)
+    sc.tl.umap(cells, rng=seed)
     [points] = cells.obsm.values()  # Its key depends on scanpy's version and preset.
     return points, ["UMAP1", "UMAP2"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from math import ceil
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,8 +16,8 @@ from matplotlib.lines import Line2D
 
 from ntsc._design.labels import as_label, column, in_memory
 
-AxesLike: TypeAlias = Axes | Sequence[Axes] | np.ndarray | None
-Drawn: TypeAlias = Axes | list[Axes] | None
+type AxesLike = Axes | Sequence[Axes] | np.ndarray | None
+type Drawn = Axes | list[Axes] | None
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#F0E442")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,7 @@ from ntsc._results.prediction import Prediction
 from ntsc._settings import warn
 from ntsc.pl._figure import BLUE, GREEN, GREY, ORANGE, RED, stored_colours
 
-Genes: TypeAlias = str | Iterable[str] | None
+type Genes = str | Iterable[str] | None
 
 ORIGIN_NAMES = {"control": "Control", "predicted": "Predicted", "held_out": "Held out"}
 MOST_QUERIES = 24
@@ -63,7 +63,7 @@ class Result:
         gene_symbols: str | None = None,
         *,
         most: int | None = MOST_QUERIES,
-    ) -> "Result":
+    ) -> Result:
         """Select queries by population, by full name or as ``{column: labels}``. By default, the first `most`."""
         adata = with_results(adata)
         prediction = Prediction.read(adata, key)

@@ -35,7 +35,7 @@ def test_scanpy_works_on_the_result(kind, container, tmp_path):
     adata = counts(200, 40)
     adata.X = container(adata.X)
     result = streamed(adata, tmp_path / f"out.{kind}")
-    sc.pp.calculate_qc_metrics(result, percent_top=None, inplace=True)
+    sc.pp.calculate_qc_metrics(result, percent_top=None, out=False)
     np.testing.assert_array_equal(result.obs["total_counts"], dense(adata.X).sum(1))
     sc.pp.log1p(result)
     sc.tl.rank_genes_groups(result, "condition")

@@ -1,4 +1,6 @@
+from concurrent.futures import ProcessPoolExecutor
 from itertools import combinations
+from multiprocessing import get_context
 
 import anndata as ad
 import numpy as np
@@ -61,8 +63,11 @@ def test_joint_embedding_shares_its_points(adata):
     np.testing.assert_array_equal(first.collections[0].get_offsets(), second.collections[1].get_offsets())
 
 
-def test_umap(adata):
-    ax = pl.embedding(adata, basis="umap", query="type0", max_cells=4, show=False)
+def test_umap(adata, monkeypatch):
+    """In a process of its own, where numba does not optimise, which takes over a minute."""
+    monkeypatch.setenv("NUMBA_OPT", "0")
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        ax = pool.submit(pl.embedding, adata, basis="umap", query="type0", max_cells=4, show=False).result()
     assert ax.get_xlabel() == "UMAP1"
     assert len(np.unique(ax.collections[0].get_offsets(), axis=0)) == 12
 

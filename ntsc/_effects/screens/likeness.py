@@ -28,9 +28,7 @@ class TreatmentLikeness:
     """How much of each part shows in a pair."""
 
     @classmethod
-    def of(
-        cls, measured: Sequence[Treatment], energy: np.ndarray, features: pd.DataFrame | None
-    ) -> "TreatmentLikeness":
+    def of(cls, measured: Sequence[Treatment], energy: np.ndarray, features: pd.DataFrame | None) -> TreatmentLikeness:
         """`energy` is the mean squared change under each of the `measured` treatments."""
         rows = [
             (name, len(each.names), value) for each, value in zip(measured, energy, strict=True) for name in each.names
