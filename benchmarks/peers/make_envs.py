@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/peers/make_envs.py --envs FOLDER [PEER ...]
 
-Each environment gets the Python that runs this script. scgen needs 3.12 or later.
+Each environment gets the Python that runs this script.
 """
 
 import argparse
@@ -10,11 +10,11 @@ import subprocess
 import venv
 from pathlib import Path
 
-TORCH = "torch==2.13.0"
+TORCH = "torch"
 
 # Each inner list is one `pip install`. scpram pins releases that have no wheels for current Pythons.
 INSTALLS = {
-    "scgen": [["pertpy[scgen]==1.4.0"]],
+    "scgen": [["pertpy[scgen]==1.6.0"]],
     "lemur": [["pylemur==0.3.1"]],
     "scpram": [[TORCH], ["scanpy", "pot", "tqdm", "adjusttext"], ["--no-deps", "scpram"]],
 }
