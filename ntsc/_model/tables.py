@@ -92,7 +92,8 @@ def _findings(run: PredictionRun) -> list[Finding]:
         detail = f"{len(run.missing_genes)} of the model's genes are not in the data: {listed(run.missing_genes, 10)}."
         found.append(Finding("missing genes", detail))
     if run.unfamiliar.mean() > STRAY_SHARE:
-        detail = f"{run.unfamiliar.sum()} of {len(run.rows)} cells are unlike all source cells."
+        count = f"{run.unfamiliar.sum()} of {len(run.rows)}"
+        detail = f"{count} cells are unlike all source cells, as is to be expected of a cell type that no source has."
         found.append(Finding("unfamiliar cells", detail))
     return found
 
