@@ -114,7 +114,7 @@ def commands(adata: AnnData, folder: Path) -> Calls:
         "demo",
         "info cells.h5ad",
         f"predict cells.h5ad {design} --query={QUERY} -o predicted.h5ad",
-        f"fit cells.h5ad {design} --sources=type0 --sources=type2 -o model.safetensors",
+        f"fit cells.h5ad {design} --source=type0 --source=type2 -o model.safetensors",
         f"apply model.safetensors cells.h5ad --query={QUERY} -o applied.h5ad",
         f"evaluate cells.h5ad {design} --query={QUERY}",
     ):
