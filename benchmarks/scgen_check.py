@@ -14,6 +14,7 @@ import pandas as pd
 from peers import run_peer
 from scipy.sparse import csr_matrix
 
+from ntsc import settings
 from ntsc.baselines import BASELINES
 from ntsc.experiments import Split
 from ntsc.experiments._tasks import make_task
@@ -52,4 +53,5 @@ if __name__ == "__main__":
     parser.add_argument("--query", default="CD4T", help="the cell type to hold out")
     parser.add_argument("--epochs", type=int, help="cut pertpy's training short")
     options = parser.parse_args()
+    settings.progress = False
     print(compare(ad.read_h5ad(options.file), options.query, options.envs, options.epochs).round(3).to_string())
