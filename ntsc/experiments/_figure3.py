@@ -1,12 +1,15 @@
 """Figure 3 of the NTNet paper: a bottleneck of two neurons on two-dimensional data."""
 
+# Keeps `inspect.signature` from looking up Figure, which is not imported until something is drawn.
+from __future__ import annotations
+
 from collections.abc import Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from matplotlib.figure import Figure
 
 from ntsc._cells import to_dense
 from ntsc._docs import documented
@@ -16,6 +19,9 @@ from ntsc._model.ntnet import NTNet
 from ntsc._network.options import Method
 from ntsc._settings import progress
 from ntsc.experiments._runs import SHARED_PARAMETERS, ResultFolder, Seeds, method_list, seed_list
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _METHODS: dict[str, Method] = {"ntnet_paper": "paper", "ntnet": "contextual"}
 _HIDDEN = (400, 200, 2)
