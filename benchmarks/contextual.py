@@ -23,7 +23,7 @@ import ntsc
 PEER = "contextualized"
 # The peer declares torchvision, which it never imports and which need not match the installed torch.
 PEER_INSTALLS = [
-    [make_envs.TORCH],
+    ["torch"],
     ["lightning==2.6.6", "igraph", "matplotlib", "pandas", "scikit-learn"],
     ["--no-deps", "contextualized-ml==0.2.9"],
 ]

@@ -10,13 +10,11 @@ import subprocess
 import venv
 from pathlib import Path
 
-TORCH = "torch"
-
 # Each inner list is one `pip install`. scpram pins releases that have no wheels for current Pythons.
 INSTALLS = {
     "scgen": [["pertpy[scgen]==1.6.0"]],
     "lemur": [["pylemur==0.3.1"]],
-    "scpram": [[TORCH], ["scanpy", "pot", "tqdm", "adjusttext"], ["--no-deps", "scpram"]],
+    "scpram": [["torch"], ["scanpy", "pot", "tqdm", "adjusttext"], ["--no-deps", "scpram"]],
 }
 
 
